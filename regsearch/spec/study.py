@@ -5,7 +5,11 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict
 
-from regsearch.spec.space import Space
+from regsearch.spec.space import Space, leaves
+
+# What a stack understands under `train`. Any other Trainer argument needs a Trainer.
+STACK_SETTINGS = {"max_epochs", "batch_size", "patience", "precision", "gradient_clip_val"}
+STACK_PRECISIONS = (32, "32", "32-true", "bf16", "bf16-mixed")
 
 
 class Record(BaseModel):
@@ -74,3 +78,23 @@ class StudySpec(Record):
     sampler: Literal["tpe", "random", "grid"] | Import = "tpe"
     pruner: Literal["auto", "none", "median", "hyperband"] | Import = "auto"
     finish: bool = True
+
+    @property
+    def built_in(self) -> Literal["mlp", "convnet"] | None:
+        names: dict[object, Literal["mlp", "convnet"]] = {
+            "regsearch.MLP": "mlp",
+            "regsearch.ConvNet": "convnet",
+        }
+        path = self.model.class_path
+        return names.get(path) if isinstance(path, str) else None
+
+    @property
+    def stacks(self) -> bool:
+        """Whether trials train as one batched network, not each in a Trainer."""
+        searched = {key[6:] for key in leaves(self.search or {}) if key.startswith("train.")}
+        return (
+            self.built_in == "mlp"
+            and self.data.class_path is None
+            and searched | self.train.trainer.keys() <= STACK_SETTINGS
+            and self.train.trainer.get("precision") in (None, *STACK_PRECISIONS)
+        )
