@@ -1,0 +1,28 @@
+"""Scoring an exponential moving average of the weights (Polyak and Juditsky 1992)."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+from regsearch.regularizers.base import Regularizer, Weight
+
+
+class WeightAveraging(Regularizer):
+    knob = "weight_averaging"
+
+    def after_step(self, weights: Sequence[Weight]) -> None:
+        # Dividing by the total weight so far keeps the initial weights out of the average,
+        # as Adam does for its moments.
+        decay = self.strength()
+        total = self.state["total"] = 1 + decay * self.state.get("total", 0)
+        share = 1 / total
+        for weight in weights:
+            key = f"average {weight.name}"
+            if key in self.state:
+                self.state[key].lerp_(weight.value.float(), share)
+            else:
+                self.state[key] = weight.value.to(torch.float32, copy=True)
+
+    def scored(self, weight: Weight, value: Tensor) -> Tensor:
+        return self.state.get(f"average {weight.name}", value).to(value.dtype)
