@@ -1,0 +1,77 @@
+"""A study's folder. Nothing in it names the folder itself, so it can be moved or copied."""
+
+import json
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from regsearch.errors import InputError
+from regsearch.files import write_atomically
+from regsearch.results.summary import FORMAT, Summary
+
+
+@dataclass(frozen=True)
+class StudyFolder:
+    path: Path
+
+    @property
+    def result(self) -> Path:
+        return self.path / "result.json"
+
+    @property
+    def identity(self) -> Path:
+        """The resolved study, and all that must stay the same for trials to be comparable."""
+        return self.path / "study.json"
+
+    @property
+    def journal(self) -> Path:
+        return self.path / "optuna.journal"
+
+    @property
+    def best(self) -> Path:
+        return self.path / "best.ckpt"
+
+    @property
+    def ensemble(self) -> Path:
+        return self.path / "ensemble"
+
+    @property
+    def report(self) -> Path:
+        return self.path / "report.html"
+
+    @property
+    def logs(self) -> Path:
+        return self.path / "logs"
+
+    @property
+    def work(self) -> Path:
+        """What only a resumed or extended study needs: leaders' weights, and snapshots."""
+        return self.path / "work"
+
+    def read_summary(self) -> Summary:
+        return Summary.model_validate(self._read(self.result))
+
+    def write_summary(self, summary: Summary) -> None:
+        write_atomically(self.result, summary.model_dump_json(indent=1) + "\n")
+
+    def read_identity(self) -> dict[str, Any]:
+        """Holds `format`, `id`, and `study` as `dump_study` gives it."""
+        return self._read(self.identity)
+
+    def write_identity(self, identity: dict[str, Any]) -> None:
+        write_atomically(self.identity, json.dumps({"format": FORMAT} | identity, indent=1) + "\n")
+
+    def _read(self, file: Path) -> dict[str, Any]:
+        if not file.is_file():
+            studies = sorted(str(found.parent) for found in self.path.glob(f"*/{file.name}"))
+            hint = f" Studies in it: {', '.join(studies)}." if studies else ""
+            raise InputError(f"{self.path} is not a study's folder: it has no {file.name}.{hint}")
+        try:
+            contents: dict[str, Any] = json.loads(file.read_bytes())
+        except ValueError as error:
+            raise InputError(f"{file} is damaged: {error}") from None
+        if contents["format"] > FORMAT:
+            raise InputError(
+                f"{file} has format {contents['format']}. Upgrade regsearch to open it."
+            )
+        return contents

@@ -1,0 +1,80 @@
+"""The study's own record of its trials: an Optuna journal file with one writer.
+
+Optuna's file backend locks on every append and can't get past a line torn by a crash. Here the
+owner holds the folder's lock throughout, and a trial's lines reach the disk in one write.
+"""
+
+import json
+import os
+from pathlib import Path
+from typing import Any
+
+import optuna
+from optuna.storages import BaseStorage, JournalStorage
+from optuna.storages.journal import BaseJournalBackend
+from optuna.trial import FrozenTrial, TrialState
+
+from regsearch.results.records import TrialRecord
+
+
+class JournalFile(BaseJournalBackend):
+    """Changes stay in memory until `flush`, so a reader can never alter the file."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        contents = path.read_bytes() if path.exists() else b""
+        self.size = contents.rfind(b"\n") + 1
+        self.logs: list[dict[str, Any]] = [
+            json.loads(line) for line in contents[: self.size].splitlines()
+        ]
+        self.written = len(self.logs)
+
+    def read_logs(self, log_number_from: int) -> list[dict[str, Any]]:
+        return self.logs[log_number_from:]
+
+    def append_logs(self, logs: list[dict[str, Any]]) -> None:
+        self.logs += logs
+
+    def flush(self) -> None:
+        if self.written == len(self.logs):
+            return
+        lines = [json.dumps(log, separators=(",", ":")) + "\n" for log in self.logs[self.written :]]
+        contents = "".join(lines).encode()
+        with self.path.open("ab") as file:
+            # Drops whatever a crash or a full disk left of an earlier write.
+            file.truncate(self.size)
+            file.write(contents)
+            file.flush()
+            os.fsync(file.fileno())
+        self.size += len(contents)
+        self.written = len(self.logs)
+
+
+def copy_trial(trial: FrozenTrial, storage: BaseStorage, study_id: int) -> None:
+    """Bring a storage's copy of a trial up to date. Trials must first arrive in number order."""
+    try:
+        trial_id = storage.get_trial_id_from_study_id_trial_number(study_id, trial.number)
+    except KeyError:
+        storage.create_new_trial(study_id, trial)
+        return
+    stored = storage.get_trial(trial_id).state
+    if stored.is_finished() or stored == trial.state:
+        return
+    if trial.state.is_finished():
+        for step, value in trial.intermediate_values.items():
+            storage.set_trial_intermediate_value(trial_id, step, value)
+        for key, value in trial.user_attrs.items():
+            storage.set_trial_user_attr(trial_id, key, value)
+    # Last, so that a trial is finished only once all of it is there.
+    storage.set_trial_state_values(trial_id, trial.state, trial.values)
+
+
+def open_study(path: Path) -> optuna.Study:
+    """The study as it stands. Changing it changes nothing on disk."""
+    storage = JournalStorage(JournalFile(path))
+    return optuna.load_study(study_name=storage.get_all_studies()[0].study_name, storage=storage)
+
+
+def read_trials(path: Path) -> list[TrialRecord]:
+    trials = open_study(path).get_trials(deepcopy=False)
+    return [TrialRecord.of(trial) for trial in trials if trial.state != TrialState.WAITING]

@@ -1,0 +1,121 @@
+"""`result.json`: what a study found."""
+
+from typing import Any, Literal
+
+from pydantic import BaseModel
+
+from regsearch.knobs import ModelKind
+from regsearch.results.records import Curves
+from regsearch.spec.study import Objective
+
+FORMAT = 1
+
+
+class Counts(BaseModel):
+    complete: int = 0
+    pruned: int = 0
+    failed: int = 0
+
+
+class Epochs(BaseModel):
+    trained: float = 0
+    # What the same trials would have taken with neither pruning nor patience.
+    budget: float = 0
+    # Spent by the finish, beside `trained`.
+    finish: float = 0
+
+
+class Confirmed(BaseModel):
+    """The objective on fresh seeds."""
+
+    mean: float
+    std: float
+    seeds: int
+
+
+class Candidate(BaseModel):
+    # None is the baseline.
+    trial: int | None
+    params: dict[str, Any]
+    # The score in the search; for the baseline, in its own tuning.
+    value: float
+    best_step: int
+    confirmed: Confirmed | None = None
+    curves: Curves = {}
+    # Every metric at the best step.
+    metrics: dict[str, float] = {}
+    # Input columns whose first-layer weights are all exactly zero.
+    dropped_inputs: list[str] = []
+
+
+class Member(BaseModel):
+    trial: int | None
+    weight: float
+    # One for each fold, relative to the study's folder.
+    files: list[str]
+
+
+class Ensemble(BaseModel):
+    members: list[Member]
+    # Plain loss of its out-of-fold predictions, on the rows that chose it.
+    loss: float
+
+
+class Comparison(BaseModel):
+    """How much better one model did on the test rows than another."""
+
+    metric: str
+    ours: float
+    theirs: float
+    # The improvement as a share of `theirs`, with a 95% interval where there is one.
+    gain: float
+    low: float | None
+    high: float | None
+    # What the interval is over: a paired bootstrap of rows or of blocks (groups, spans of time),
+    # or seeds, where a module gives only a total and the test rows' own noise is unknown.
+    over: Literal["rows", "blocks", "seeds"]
+
+    @property
+    def clear(self) -> bool:
+        """Whether the gain is beyond noise."""
+        return self.low is not None and self.low > 0
+
+
+class Summary(BaseModel):
+    format: int = FORMAT
+    name: str
+    # "stopped" is by a signal or an error; running again goes on.
+    status: Literal["running", "stopped", "finished"] = "running"
+    kind: ModelKind
+    task: Literal["classification", "regression"] | None = None
+    objective: Objective
+    # The space that was searched, as a study file would write it.
+    space: dict[str, Any]
+    # The data, in a line or two.
+    data: str = ""
+    folds: int = 1
+    trials: Counts = Counts()
+    epochs: Epochs = Epochs()
+    best: Candidate | None = None
+    # For a built-in module, the keyword arguments that build the winner, less the data's shape.
+    arguments: dict[str, Any] = {}
+    # The rest comes from the finish.
+    baseline: Candidate | None = None
+    # Those confirmed on fresh seeds, the baseline among them, best first; without curves.
+    leaders: list[Candidate] = []
+    ensemble: Ensemble | None = None
+    recommended: Literal["best", "ensemble"] = "best"
+    # Metrics on the test rows, such as `loss` and `accuracy`, of "best" (best.ckpt), "ensemble"
+    # and "baseline". None if there are no test rows, or no finish.
+    test: dict[str, dict[str, float]] | None = None
+    # The winner against the baseline, both averaged over the same folds and fresh seeds.
+    verdict: Comparison | None = None
+    # The ensemble against best.ckpt.
+    ensemble_gain: Comparison | None = None
+    # The winner against itself with one knob removed, and nothing retuned.
+    worth: dict[str, Comparison] = {}
+    # Sentences: what the finish left out for lack of time, and the like.
+    notes: list[str] = []
+    # The parent run in MLflow.
+    experiment_id: str | None = None
+    run_id: str | None = None
