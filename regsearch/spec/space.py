@@ -1,5 +1,6 @@
 """The search space as records. Keys are knobs, or `model.X`, `data.X` and `train.X`."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -42,3 +43,22 @@ def leaves(space: Space) -> dict[str, Fixed | Choice | Range]:
     for key, dimension in space.items():
         found.update(dimension.options if isinstance(dimension, OneOf) else {key: dimension})
     return found
+
+
+def parse_space(raw: Mapping[str, Any]) -> Space:
+    """The space that a study file's `search` describes. One InputError lists every mistake."""
+    # The parser is built on these records, so it can't be imported before them.
+    from regsearch.spec.faults import Faults
+    from regsearch.spec.space_parser import SpaceParser
+
+    faults = Faults("search space")
+    space = SpaceParser(faults).space(raw)
+    faults.raise_if_any()
+    return space
+
+
+def dump_space(space: Space) -> dict[str, Any]:
+    """The space as a study file writes it."""
+    from regsearch.spec.space_parser import write_space
+
+    return write_space(space)

@@ -1,73 +1,107 @@
 """The study file as typed records. Paths are absolute once a file is loaded."""
 
 from pathlib import Path
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel, ConfigDict, Field
 
+from regsearch.spec.fields import Count, Duration, Names, Number
 from regsearch.spec.space import Space, leaves
 
 # What a stack understands under `train`. Any other Trainer argument needs a Trainer.
 STACK_SETTINGS = {"max_epochs", "batch_size", "patience", "precision", "gradient_clip_val"}
 STACK_PRECISIONS = (32, "32", "32-true", "bf16", "bf16-mixed")
+BUILTIN_DATA = ("digits", "iris", "wine", "breast_cancer", "diabetes")
 
 
 class Record(BaseModel):
-    model_config = ConfigDict(frozen=True, extra="forbid")
+    model_config = ConfigDict(
+        frozen=True, extra="forbid", coerce_numbers_to_str=True, hide_input_in_errors=True
+    )
 
 
 class Import(Record):
     """Something to build: a dotted name or, from Python, the class or factory itself."""
 
-    class_path: Any
-    init_args: dict[str, Any] = {}
+    class_path: Any = Field(description="The dotted name of a class or a function.")
+    init_args: dict[str, Any] = Field(
+        default={}, description="Its arguments. A class_path may nest in them."
+    )
 
 
 class SplitSpec(Record):
-    test: float = 0.2
-    validation: float = 0.2
-    folds: int | Literal["auto"] = "auto"
+    test: Annotated[float, Field(ge=0, lt=1), Number] = Field(
+        default=0.2, description="The share of rows held out for the verdict; 0 is no test set."
+    )
+    validation: Annotated[float, Field(gt=0, lt=1), Number] = Field(
+        default=0.2, description="The share of rows that score a trial, with one fold."
+    )
+    folds: Count | Literal["auto"] = Field(
+        default="auto", description="Cross-validation folds; 1 is one validation split."
+    )
 
 
 class DataSpec(Record):
-    path: Path | None = None
-    builtin: str | None = None
-    class_path: Any = None
-    init_args: dict[str, Any] = {}
-    target: str | None = None
-    task: Literal["classification", "regression"] | None = None
-    drop: tuple[str, ...] = ()
-    categorical: tuple[str, ...] = ()
-    text: str | None = None
-    group: str | None = None
-    time: str | None = None
-    test_path: Path | None = None
+    path: Path | None = Field(default=None, description="A csv, tsv, parquet, xlsx or npz file.")
+    builtin: str | None = Field(
+        default=None, description="One of scikit-learn's bundled data sets."
+    )
+    class_path: Any = Field(
+        default=None, description="A LightningDataModule, or a function that returns the data."
+    )
+    init_args: dict[str, Any] = Field(default={}, description="The arguments of class_path.")
+    target: str | None = Field(default=None, description="The column to predict.")
+    task: Literal["classification", "regression"] | None = Field(
+        default=None, description="Inferred where it is clear."
+    )
+    drop: Names = Field(default=(), description="Columns to leave out.")
+    categorical: Names = Field(default=(), description="Columns to read as categories.")
+    text: str | None = Field(default=None, description="A column of free text.")
+    group: str | None = Field(
+        default=None, description="A column whose equal values stay in one split."
+    )
+    time: str | None = Field(default=None, description="A column that orders the splits.")
+    test_path: Path | None = Field(
+        default=None, description="A file of test rows, instead of split.test."
+    )
     split: SplitSpec = SplitSpec()
 
 
 class TrainSpec(Record):
     # None until resolved: the defaults depend on the model.
-    max_epochs: int | None = None
-    batch_size: int | None = None
-    patience: int | Literal["auto"] | None = "auto"
+    max_epochs: Count | None = Field(
+        default=None, description="The most epochs a trial trains for."
+    )
+    batch_size: Count | None = Field(
+        default=None, description="Rows in a step; by default it follows the row count."
+    )
+    patience: Count | Literal["auto"] | None = Field(
+        default="auto", description="Stop after this many epochs with no gain; null never stops."
+    )
     # Every other key under `train`: arguments of Lightning's Trainer.
     trainer: dict[str, Any] = {}
 
 
 class Objective(Record):
-    metric: str = "val_loss"
-    direction: Literal["minimize", "maximize"] = "minimize"
+    metric: str = Field(default="val_loss", description="A metric that the model logs.")
+    direction: Literal["minimize", "maximize"] = Field(
+        default="minimize", description="Needed where the metric's name doesn't tell."
+    )
 
 
 class Budget(Record):
-    trials: int | None = None
-    timeout: float | None = None
+    trials: Count | None = Field(default=None, description="The study's total, across resumes.")
+    timeout: Duration = Field(
+        default=None, description="For one invocation: seconds, or 10m, 2h, 1h30m."
+    )
 
 
 class StudySpec(Record):
-    name: str
-    seed: int = 0
-    import_root: Path
+    name: str = Field(description="Names the study's folder and its MLflow experiment.")
+    seed: Annotated[int, Field(ge=0, lt=2**32), Number] = Field(
+        default=0, description="Seeds the splits, the sampler and training."
+    )
+    import_root: Path = Field(description="The folder that class paths are imported from.")
     data: DataSpec
     model: Import
     # None asks for the default space.
@@ -77,7 +111,9 @@ class StudySpec(Record):
     budget: Budget = Budget()
     sampler: Literal["tpe", "random", "grid"] | Import = "tpe"
     pruner: Literal["auto", "none", "median", "hyperband"] | Import = "auto"
-    finish: bool = True
+    finish: bool = Field(
+        default=True, description="Confirm, ablate and build the ensemble after the search."
+    )
 
     @property
     def built_in(self) -> Literal["mlp", "convnet"] | None:
