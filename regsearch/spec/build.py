@@ -123,7 +123,7 @@ def _fresh(value: Any, memo: dict[int, Any]) -> Any:
         return copy.deepcopy(value, memo)
     except (TypeError, RuntimeError) as error:
         raise InputError(
-            f"Each trial needs its own copy of the {type(value).__name__} that the study was given, "
+            f"Each trial needs its own copy of the given {type(value).__name__}, "
             f"but it can't be copied ({error}). Give it as class_path and init_args."
         ) from error
 

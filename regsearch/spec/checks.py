@@ -142,12 +142,8 @@ def _class_fault(class_path: Any) -> str | None:
     if callable(class_path):
         return None
     if not isinstance(class_path, str) or not _DOTTED_NAME.fullmatch(class_path):
-        ours = [
-            name
-            for name in MODEL_NAMES.values()
-            if shown(class_path)[1:-1].lower() == name[10:].lower()
-        ]
-        hint = f" Did you mean {ours[0]!r}?" if ours else ""
+        ours = f"regsearch.{class_path}".lower() in map(str.lower, MODEL_NAMES.values())
+        hint = did_you_mean(f"regsearch.{class_path}", MODEL_NAMES.values()) if ours else ""
         return f"must be a dotted name, such as src.models.Net; got {shown(class_path)}.{hint}"
     package, _, name = class_path.partition(".")
     if package == "regsearch" and "." not in name and name not in regsearch.__all__:

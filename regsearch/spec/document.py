@@ -111,6 +111,8 @@ def _syntax_fault(error: Exception, text: str) -> tuple[int, str]:
     first = start.line if start else max(mark.line - 1, 0)
     for number in (mark.line, first):
         line = "".join(lines[number : number + 1]).partition(" #")[0]
+        if line.startswith("```"):
+            return number + 1, "has a Markdown fence. Keep only the lines between the fences."
         if "\t" in line:
             return number + 1, "has a tab. YAML is laid out with spaces."
         if any(space in line for space in _ODD_SPACES):

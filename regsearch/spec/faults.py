@@ -40,7 +40,7 @@ class Faults:
         return self.places[key]
 
     def add(self, key: Key, message: str, *, final: bool = True) -> None:
-        """Note a mistake. A final one hides later ones at or under its key, which follow from it."""
+        """Note a mistake. A final one hides those that follow from it, at or under its key."""
         if any(key[:length] in self._wrong for length in range(len(key) + 1)):
             return
         self._found.append((self.place(key), key, message))

@@ -44,7 +44,8 @@ def as_number(value: Any) -> Any:
 
 def is_number(value: Any) -> bool:
     """Whether this is a finite number. In Python, true is an integer; in a study file it isn't."""
-    return isinstance(value, Real) and not isinstance(value, bool) and abs(value) < 1e300
+    is_real = isinstance(value, Real) and not isinstance(value, bool)
+    return is_real and bool(abs(value) < 1e300)
 
 
 def _not_boolean(value: Any) -> Any:

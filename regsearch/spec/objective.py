@@ -15,7 +15,7 @@ _HIGHER = "acc accuracy auc auroc auprc f1 precision recall r2 iou miou dice map
 
 def direction_of(metric: str) -> Literal["minimize", "maximize"] | None:
     """The direction that the metric's name tells, if it tells one."""
-    spaced = re.sub(r"(?<=[a-z])(?=[A-Z][a-z])", " ", metric).lower()
+    spaced = re.sub(r"(?<=[a-z])(?=[A-Z][a-z\d])", " ", metric).lower()
     words = {form for word in re.findall(r"[a-z\d]+", spaced) for form in (word, word.rstrip("15"))}
     lower, higher = (not words.isdisjoint(names.split()) for names in (_LOWER, _HIGHER))
     if lower == higher or words & {"neg", "negative", "minus", "inverse", "gap"}:

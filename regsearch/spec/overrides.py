@@ -29,7 +29,7 @@ def apply_override(
         if isinstance(holder, list) and not (part.isdecimal() and int(part) < len(holder)):
             faults.places[*key, part] = place
             return faults.add((*key, part), f"{dotted(key)} is a list; set it whole.")
-        step = int(part) if isinstance(holder, list) else part
+        step: Any = int(part) if isinstance(holder, list) else part
         key = (*key, step)
         if position == len(parts):
             break

@@ -10,7 +10,7 @@ from regsearch.spec.faults import shown
 from regsearch.spec.fields import as_number, is_number, is_off
 
 PRECISIONS = (
-    *(64, 32, 16, "64", "32", "16", "bf16"),
+    *("64", "32", "16", "bf16"),
     *("64-true", "32-true", "16-true", "16-mixed", "bf16-true", "bf16-mixed"),
     *("transformer-engine", "transformer-engine-float16"),
 )
@@ -64,7 +64,8 @@ OWNED = {
 
 # What the data decides for a built-in module, unless the data comes from a user's class.
 FROM_DATA = ("in_features", "in_channels", "out_features", "task")
-MODEL_NAMES = {"mlp": "regsearch.MLP", "convnet": "regsearch.ConvNet"}
+MODEL_NAMES: dict[ModelKind, str] = {"mlp": "regsearch.MLP", "convnet": "regsearch.ConvNet"}
+_MEANT_OFF = ("no", "none", "false")
 _SYNONYMS = {
     "learning_rate": "lr",
     "epochs": "max_epochs",
@@ -136,11 +137,8 @@ def settle(rule: Knob, value: Any) -> tuple[Any, str | None]:
         value = int(value) if whole or isinstance(value, Integral) else float(value)
     if rule.choices and not isinstance(value, str | int | float):
         return value, rule.fault(shown(value))
-    fault = rule.fault(value)
+    fault = rule.fault(str(value) if rule.name == "precision" else value)
     return float(value) if rule.kind is float and not fault else value, fault
-
-
-_MEANT_OFF = ("no", "none", "false")
 
 
 def _is_bare_mapping(value: Any) -> bool:

@@ -142,7 +142,7 @@ def _model(raw: Any, data: DataSpec, faults: Faults) -> tuple[Import, ModelKind 
     name = class_path
     if isinstance(class_path, type):
         name = f"{class_path.__module__}.{class_path.__qualname__}"
-    name = name.replace(":", ".") if isinstance(name, str) else None
+    name = name.replace(":", ".") if isinstance(name, str) else ""
     name = _LONG_NAMES.get(name, name)
     built_in = next((kind for kind, ours in MODEL_NAMES.items() if ours == name), None)
     given["class_path"] = name if built_in else class_path
