@@ -20,6 +20,8 @@ MOST_BYTES = 256_000
 MOST_VALUES = 50_000
 MOST_DEPTH = 40
 
+# A study's few accented letters can't tell legacy code pages apart, so only the commonest is tried.
+_ENCODINGS = ["ascii", "utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32", "cp1252"]
 _CORE = "tag:yaml.org,2002:"
 _TEXT_TAGS = {_CORE + name for name in ("str", "timestamp", "value", "merge")}
 _VALUE_TAGS = {_CORE + name for name in ("null", "bool", "int", "float")}
@@ -69,9 +71,9 @@ def _read_text(path: Path) -> str:
     if len(contents) > MOST_BYTES:
         raise InputError(f"{path}: a study or runner file may hold at most {MOST_BYTES:,} bytes.")
     # Left on, the detector would take a table's `encoding:` for this file's own.
-    decoded = from_bytes(contents, preemptive_behaviour=False).best()
+    decoded = from_bytes(contents, cp_isolation=_ENCODINGS, preemptive_behaviour=False).best()
     if decoded is None:
-        raise InputError(f"{path}: is not a text file. Save it as UTF-8.")
+        raise InputError(f"{path}: is not text in a known encoding. Save it as UTF-8.")
     return str(decoded)
 
 

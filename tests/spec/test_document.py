@@ -22,6 +22,12 @@ def test_encodings_and_line_ends(write, encoding, newline):
     assert load_study(write(STUDY.replace("\n", newline).encode(encoding))) == clean
 
 
+@pytest.mark.parametrize("target", ["año", "Größe", "prix_à_payer"])
+def test_one_accent_is_enough_in_a_windows_file(write, target):
+    path = write(f"data: {{path: credit.csv, target: {target}}}\n".encode("cp1252"))
+    assert load_study(path).data.target == target
+
+
 def test_anchors_merges_and_document_markers(write):
     text = """\
         ---
@@ -71,7 +77,7 @@ MERGES = "a0: &a0 {}\n" + "".join(
         (ALIASES, "aliases expanded"),
         (MERGES, "aliases expanded"),
         ("id,class\n1,good\n", "must be YAML"),
-        (bytes(range(256)) * 4, "not a text file|control character"),
+        (bytes(range(256)) * 4, "Save it as UTF-8|control character"),
     ],
     ids=["size", "depth", "cycle", "aliases", "merges", "table", "binary"],
 )
