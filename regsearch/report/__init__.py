@@ -1,0 +1,1 @@
+"""A study's answer: in a few sentences, and as one offline page."""
