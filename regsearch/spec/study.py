@@ -65,6 +65,24 @@ class DataSpec(Record):
         default=None, description="A file of test rows, instead of split.test."
     )
     split: SplitSpec = SplitSpec()
+    numeric: Names = Field(
+        default=(), description="Columns to read as numbers; any other cell there is missing."
+    )
+    missing: Names = Field(default=(), description="More values that stand for no value.")
+    decimal: Literal[".", ","] | None = Field(default=None, description="The decimal mark.")
+    dayfirst: bool | None = Field(default=None, description="Whether 03/04/2020 is 3 April.")
+    match_case: bool = Field(default=False, description="Whether labels `a` and `A` differ.")
+    encoding: str | None = Field(default=None, description="A text file's encoding: cp1252, say.")
+    separator: Annotated[str, Field(pattern='^[^"\\r\\n]$')] | None = Field(
+        default=None, description="The one character between cells."
+    )
+    header: Annotated[int, Field(ge=0, le=10**6)] | None = Field(
+        default=None, description="The line that holds the column names; 0 if none does."
+    )
+    skip_lines: tuple[Count, ...] = Field(default=(), description="Line numbers to leave out.")
+    sheet: str | None = Field(default=None, description="A workbook's sheet, by name or number.")
+    max_categories: Count = Field(default=100, description="The most flags for one column.")
+    vocabulary: Count = Field(default=10_000, description="How many words of `text` to use.")
 
 
 class TrainSpec(Record):

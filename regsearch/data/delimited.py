@@ -1,0 +1,176 @@
+"""Delimited text, cut into cells that are still text."""
+
+import csv
+import gzip
+import io
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from itertools import islice
+from pathlib import Path
+
+import pandas as pd
+import pyarrow as pa
+import pyarrow.csv
+from charset_normalizer import from_bytes
+
+from regsearch.data.layout import HEAD_ROWS, Layout, Row, Table, cut_out, find_header, names_found
+from regsearch.data.limits import check_file, largest_file
+from regsearch.data.names import counted, listed
+from regsearch.errors import InputError
+
+SEPARATORS = (",", ";", "\t", "|", " ")
+# Those that spreadsheets and editors write. The rest only add wrong guesses on short files.
+ENCODINGS = (
+    *("utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32"),
+    *("cp1252", "cp1250", "cp1251", "cp1253", "cp1254", "cp1255", "cp1256"),
+    *("gb18030", "big5", "cp932", "cp949"),
+)
+_BATCH_ROWS = 20_000
+
+
+def read_delimited(
+    path: Path, layout: Layout, wanted: Sequence[str], encodings: Sequence[str], *, keep_empty: bool
+) -> Table:
+    text, encoding = _decode(path, [layout.encoding] if layout.encoding else encodings)
+    # The default of 128 KB would refuse a long document in a text column.
+    csv.field_size_limit(2**31 - 1)
+    head_rows = HEAD_ROWS + (layout.header or 0)
+    separator = layout.separator or max(
+        SEPARATORS, key=lambda mark: _fitness(list(islice(_rows(text, mark), head_rows)), wanted)
+    )
+    head = list(islice(_rows(text, separator), head_rows))
+    header = find_header(head, wanted, layout.header)
+    below = [cells for line, cells in head if line > header[0]]
+    if len(below) > 1 and all(len(row) == len(header[1]) + 1 and row[-1] for row in below):
+        if not all(row[0].strip().isdigit() for row in below) and b'"' not in text[:1]:
+            raise _too_many_cells(next(row for row in head if row[0] > header[0]), header)
+        # R writes row names with no header cell above them.
+        header = header[0], ["", *header[1]]
+    start = next((line for line, _ in head if line > header[0]), header[0] + 1)
+
+    notes: list[str] = []
+    body = _regular_body(text, separator, start, len(header[1]))
+    if body is None:
+        body, notes = _irregular_body(text, separator, header, layout.skip_lines)
+    del text
+    found = layout.model_copy(update={"encoding": encoding, "separator": separator})
+    table = cut_out(body, head, header, found, keep_empty=keep_empty)
+    return replace(table, notes=(*table.notes, *notes))
+
+
+def _decode(path: Path, encodings: Sequence[str]) -> tuple[bytes, str]:
+    """The file as UTF-8, and the encoding that it had."""
+    check_file(path, path.stat().st_size)
+    with gzip.open(path) if path.suffix.lower() == ".gz" else path.open("rb") as file:
+        raw = bytearray()
+        while piece := file.read(1 << 24):
+            raw += piece
+            if len(raw) > largest_file():
+                check_file(path, len(raw))
+    # Tables are full of punctuation, which the default threshold takes for a wrong decoding.
+    match = from_bytes(raw, cp_isolation=list(encodings), threshold=10).best()
+    if match is None:
+        raise InputError(f"It is not text in {listed(encodings, 3)}. Set data.encoding.")
+    text = str(match).lstrip("\ufeff").rstrip("\x1a\0").encode()
+    if b"\0" in text[:4096]:
+        raise InputError("It is not a text file. Give it its real suffix, or set data.encoding.")
+    return text, match.encoding
+
+
+def _rows(text: bytes, separator: str, *, strict: bool = False) -> Iterator[Row]:
+    """Each row that is not a blank line, with the line that it starts on."""
+    lines: Iterator[str] = io.TextIOWrapper(io.BytesIO(text), encoding="utf-8", newline="")
+    if separator == " ":
+        lines = (line.strip() + "\n" for line in lines)
+    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=strict)
+    line = 1
+    try:
+        for cells in reader:
+            if cells:
+                yield line, cells
+            line = reader.line_num + 1
+    except csv.Error:
+        raise InputError(
+            f"Line {line} opens a quote that is not closed where its cell ends. Close it, and "
+            'write a quote inside a quoted cell as "".'
+        ) from None
+
+
+def _fitness(head: Sequence[Row], wanted: Sequence[str]) -> tuple[int, bool, float]:
+    """How well a separator cut these rows."""
+    if not head:
+        return 0, False, 0
+    found, header = max(((names_found(cells, wanted), cells) for _, cells in head), key=_first)
+    widths = Counter(len(cells) for _, cells in head)
+    width = len(header) if found else widths.most_common(1)[0][0]
+    share = widths[width] / len(head)
+    return found, width > 1 and share > 0.5, round(share, 1)
+
+
+def _first(pair: tuple[int, list[str]]) -> tuple[int, int]:
+    return pair[0], len(pair[1])
+
+
+def _regular_body(text: bytes, separator: str, start: int, width: int) -> pd.DataFrame | None:
+    """The fast way, for a file with one full row on each line from `start` on."""
+    if separator == " " or not separator.isascii() or f'{separator} "'.encode() in text:
+        return None
+    names = [str(position) for position in range(width)]
+    try:
+        cells = pyarrow.csv.read_csv(
+            pa.BufferReader(text),
+            pyarrow.csv.ReadOptions(column_names=names, skip_rows=start - 1, block_size=1 << 24),
+            pyarrow.csv.ParseOptions(delimiter=separator, newlines_in_values=b'"' in text),
+            pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(names, pa.large_string())),
+        )
+    except pa.ArrowInvalid:
+        return None
+    tail = text[-4096:]
+    last_line = text.count(b"\n", 0, len(text) - len(tail) + len(tail.rstrip(b"\r\n"))) + 1
+    if start + cells.num_rows - 1 != last_line:
+        return None
+    return cells.to_pandas().set_axis(pd.RangeIndex(start, last_line + 1, name="line"))
+
+
+def _irregular_body(
+    text: bytes, separator: str, header: Row, skip_lines: Sequence[int]
+) -> tuple[pd.DataFrame, list[str]]:
+    """The slow way, for blank lines, line breaks in cells and rows of other lengths."""
+    width = len(header[1])
+    lines, short = [], []
+    columns: list[list[pa.Array]] = [[] for _ in range(width)]
+    rows = (r for r in _rows(text, separator) if r[0] > header[0] and r[0] not in skip_lines)
+    line_breaks = False
+    while batch := list(islice(rows, _BATCH_ROWS)):
+        for line, cells in batch:
+            if len(cells) > width and "".join(cells[width:]).strip(" \t,;"):
+                raise _too_many_cells((line, cells), header)
+            if 1 < len(cells) < width and "".join(cells).strip():
+                short.append(line)
+            line_breaks = line_breaks or "\n" in "".join(cells)
+            cells[:] = cells[:width] + [""] * (width - len(cells))
+            lines.append(line)
+        transposed = zip(*(cells for _, cells in batch), strict=True)
+        for column, values in zip(columns, transposed, strict=True):
+            column.append(pa.array(values, pa.large_string()))
+    if line_breaks:
+        # A stray quote swallows the rows after it without changing the number of cells.
+        for _ in _rows(text, separator, strict=True):
+            pass
+    arrays = {str(i): pa.chunked_array(parts, pa.large_string()) for i, parts in enumerate(columns)}
+    body = pa.table(arrays).to_pandas().set_axis(pd.Index(lines, name="line", dtype="int64"))
+    if not short or not "".join(header[1][-1:]).strip():
+        return body, []
+    return body, [
+        f"{counted(len(short), 'row')} had fewer cells than the header (line {listed(short)}); the "
+        "last ones were taken as missing. data.skip_lines leaves a line out."
+    ]
+
+
+def _too_many_cells(row: Row, header: Row) -> InputError:
+    return InputError(
+        f"Line {row[0]} has {len(row[1])} cells, but the header on line {header[0]} has "
+        f"{len(header[1])}. Put quotes around a value that holds the separator, or set "
+        "data.separator, data.header or data.skip_lines."
+    )

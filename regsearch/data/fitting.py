@@ -1,0 +1,179 @@
+"""Choosing a column's features from the training rows, or leaving the column out."""
+
+import re
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+
+from regsearch.data.columns import Column, Quantities
+from regsearch.data.encoders import Category, Date, Number
+from regsearch.data.names import counted, listed
+from regsearch.data.values import Labels
+
+# A value this many times the range of the middle 98% away from the median is pointed out.
+OUTLIER_RANGES = 1000
+# With fewer rows, distinct values and runs of numbers say nothing about a column.
+_FEW_ROWS = 10
+_ID_NAME = re.compile(
+    r"(?i:(.*[ _.-])?(id|uuid|guid)|id[ _.-].*|index|idx|row ?(id|number|names?)?"
+    r"|unnamed: \d+|编号|序号)|.*[a-z](Id|ID)"
+)
+
+
+@dataclass(frozen=True)
+class ColumnReading:
+    """How one column was read, for `check`."""
+
+    name: str
+    read_as: str
+    detail: str = ""
+
+
+@dataclass(frozen=True)
+class Fitted:
+    # None for a column that is left out.
+    encoder: Number | Date | Category | None
+    detail: str
+    notes: tuple[str, ...] = ()
+
+
+def numbers_rows(name: str, column: Column) -> bool:
+    """Whether a column only numbers the rows of its file, and so says nothing about them."""
+    if not isinstance(column, Quantities) or column.kind != "number":
+        return False
+    values = column.values
+    if len(values) < _FEW_ROWS or not np.isfinite(values).all() or (values % 1).any():
+        return False
+    # Years count up too, but not from one.
+    counts_up = (
+        values[0] in (0, 1) and (np.diff(values) > 0).all() and values[-1] < 1.2 * len(values)
+    )
+    unnamed = name == "column 1" and len(np.unique(values)) == len(values)
+    return bool(counts_up or unnamed)
+
+
+def is_identifier(name: str, column: Column, rows: np.ndarray) -> bool:
+    """Whether most of these rows have a name or a number of their own."""
+    if isinstance(column, Labels):
+        codes = column.codes[rows][~column.missing[rows]]
+        return len(codes) >= _FEW_ROWS and 2 * len(np.unique(codes)) > len(codes) + _FEW_ROWS
+    if column.kind != "number" or not _ID_NAME.fullmatch(name) or len(rows) < _FEW_ROWS:
+        return False
+    values = column.values[rows]
+    values = values[np.isfinite(values)]
+    return not (values % 1).any() and len(np.unique(values)) > 0.9 * len(rows)
+
+
+def fit(name: str, column: Column, rows: np.ndarray, max_categories: int) -> Fitted:
+    if isinstance(column, Labels):
+        return _fit_category(name, column, rows, max_categories)
+    values = column.values[rows]
+    known = values[np.isfinite(values)]
+    missing = len(values) - len(known)
+    if not len(known):
+        return Fitted(None, "empty")
+    if not missing and known.min() == known.max():
+        return Fitted(None, "constant")
+    fitted = (_fit_number if column.kind == "number" else _fit_date)(name, column, known, missing)
+    absent = int((~np.isfinite(column.values)).sum())
+    infinite = int(np.isinf(column.values).sum())
+    note = f"Column {name!r} has {counted(infinite, 'infinite value')}, taken as missing."
+    return Fitted(
+        fitted.encoder,
+        fitted.detail + (f"; {absent:,} missing" if absent else ""),
+        (*fitted.notes, note) if infinite else fitted.notes,
+    )
+
+
+def outlier_notes(name: str, known: np.ndarray) -> tuple[str, ...]:
+    low, middle, high = np.quantile(known, [0.01, 0.5, 0.99], method="lower").tolist()
+    farthest = max(float(known.min()), float(known.max()), key=lambda value: abs(value - middle))
+    if high == low or abs(farthest - middle) <= OUTLIER_RANGES * (high - low):
+        return ()
+    return (
+        f"Column {name!r} reaches {farthest:g}, though nearly all of it lies from {low:g} to "
+        f"{high:g}. If that stands for no value, list it under data.missing.",
+    )
+
+
+def _fit_number(name: str, column: Quantities, known: np.ndarray, missing: int) -> Fitted:
+    low, middle, high = np.quantile(known, [0.1, 0.5, 0.9], method="lower").tolist()
+    least, most = float(known.min()), float(known.max())
+    # Halved, since the whole range of doubles does not fit in one.
+    spread = (high / 2 - low / 2) or (most / 2 - least / 2) or 1.0
+    # Past 2**24, float32 no longer holds every whole number.
+    offset = middle if abs(middle) > min(2**24, 1e4 * spread) else 0.0
+    divisor = 1.0 if 1e-12 < spread < 1e12 else 10.0 ** max(-300, round(np.log10(spread)))
+    encoder = Number(
+        name=name,
+        decimal=column.decimal,
+        grouped=column.grouped,
+        unit=column.unit,
+        offset=offset,
+        divisor=divisor,
+        flag=not missing and bool(((known == 0) | (known == 1)).all()),
+        indicator=bool(missing),
+    )
+    details = ["0 or 1" if encoder.flag else f"{least:.10g} to {most:.10g} {column.unit}".strip()]
+    details += ["decimal comma"] * (column.decimal == ",") + ["thousands marks"] * column.grouped
+    return Fitted(encoder, "; ".join(details), outlier_notes(name, known))
+
+
+def _fit_date(name: str, column: Quantities, known: np.ndarray, missing: int) -> Fitted:
+    least, most = float(known.min()), float(known.max())
+    ends = np.datetime_as_string((np.array([least, most]) * 86400).round().astype("datetime64[s]"))
+    if column.kind == "time of day":
+        clock = Date(name=name, kind=column.kind, cycles=("day",), indicator=bool(missing))
+        return Fitted(clock, f"{ends[0][11:]} to {ends[1][11:]}")
+    seen: dict[Literal["year", "week", "day"], bool] = {
+        "year": most - least >= 180,
+        "week": most - least >= 14 and len(np.unique(np.floor(known) % 7)) > 1,
+        "day": bool(np.ptp(known % 1) > 1e-6),
+    }
+    cycles = tuple(cycle for cycle, varies in seen.items() if varies)
+    encoder = Date(
+        name=name, dayfirst=column.dayfirst, offset=least, cycles=cycles, indicator=bool(missing)
+    )
+    details = [f"{ends[0][:10]} to {ends[1][:10]}"]
+    details += {True: ["day first"], False: ["month first"], None: []}[column.dayfirst]
+    details += [f"with its place in the {', '.join(cycles)}"] if cycles else []
+    return Fitted(encoder, "; ".join(details))
+
+
+def _fit_category(name: str, column: Labels, rows: np.ndarray, limit: int) -> Fitted:
+    counts = np.bincount(column.codes[rows], minlength=len(column.keys))
+    seen = np.argsort(-counts, kind="stable")[: np.count_nonzero(counts)]
+    if len(seen) == 1:
+        return Fitted(None, "constant" if column.keys[seen[0]] else "empty")
+    if len(seen) == 2:
+        # The flag marks the rarer level, so that an unseen label counts as the usual one.
+        kept = seen[1:]
+    else:
+        kept = seen[counts[seen] >= np.clip(len(rows) // 1000, 2, 10)][:limit]
+    if not len(kept):
+        return Fitted(None, "no label repeats")
+    shown = [column.spellings[code][0] if column.keys[code] else "(missing)" for code in seen]
+    detail = f"{counted(len(seen), 'level')}: {listed(shown, 4)}"
+    if len(seen) > max(2, len(kept)):
+        detail += f"; the rarest {len(seen) - len(kept):,} pooled"
+    notes = case_notes(name, column)
+    if len(kept) == limit < len(seen) > 2:
+        notes += (
+            f"Column {name!r} has {len(seen):,} different labels; all but the {limit} most frequent "
+            "are pooled (data.max_categories). For sentences, use data.text.",
+        )
+    return Fitted(
+        Category(name=name, levels=tuple(sorted(column.keys[c] for c in kept))), detail, notes
+    )
+
+
+def case_notes(name: str, column: Labels) -> tuple[str, ...]:
+    for key, spellings in zip(column.keys, column.spellings, strict=True):
+        forms = list(dict.fromkeys(spellings))
+        if key and len(forms) > len({form.casefold() for form in forms}):
+            return (
+                f"In column {name!r}, labels such as {listed(forms, 3)} count as one "
+                "(data.match_case keeps them apart).",
+            )
+    return ()

@@ -1,0 +1,159 @@
+"""Where the table is in a file: which row is its header, and which rows and columns are not data."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from statistics import median
+
+import numpy as np
+import pandas as pd
+from pydantic import BaseModel, ConfigDict
+
+from regsearch.data.names import counted, distinct_names, listed, loose, quoted
+from regsearch.errors import InputError
+
+# The header is looked for in this many rows.
+HEAD_ROWS = 100
+# What is left in an empty cell of a file that was saved again with another separator.
+_FILLER = " \t\xa0,;"
+_TOTALS = r"(grand )?(totals?|totale|sum|summe|gesamt|average|mean|合计|总计|合計|итого):?"
+
+# A line or row number, and the cells found there.
+Row = tuple[int, list[str]]
+
+
+class Layout(BaseModel):
+    """None is found from the file."""
+
+    model_config = ConfigDict(frozen=True)
+
+    encoding: str | None = None
+    separator: str | None = None
+    header: int | None = None
+    sheet: str | None = None
+    skip_lines: tuple[int, ...] = ()
+
+
+@dataclass(frozen=True)
+class Table:
+    # Cells as written. The index holds line or row numbers, and its name says which.
+    frame: pd.DataFrame
+    layout: Layout
+    notes: tuple[str, ...] = ()
+
+
+def names_found(cells: Iterable[str], wanted: Iterable[str]) -> int:
+    return len({loose(cell) for cell in cells} & {loose(name) for name in wanted})
+
+
+def find_header(head: Sequence[Row], wanted: Sequence[str], line: int | None) -> Row:
+    """The header among a file's first rows: line 0, with empty names, where it has none."""
+    filled = [row for row in head if _filled(row[1])]
+    if not filled:
+        raise InputError("There are no rows.")
+    if line == 0:
+        return 0, [""] * max(len(cells) for _, cells in filled)
+    if line is not None:
+        for row in filled:
+            if row[0] == line:
+                return row
+        raise InputError(f"data.header is {line}, but line {line} is empty or past the end.")
+    usual = median(_filled(cells) for _, cells in filled)
+    wide = [row for row in filled if 2 * _filled(row[1]) > usual]
+    # The first of the best, and so the first wide row where none has a wanted name.
+    best = max(wide, key=lambda row: names_found(row[1], wanted))
+    # A caption such as `Target,price` names a column too, but in fewer cells.
+    same = [row for row in wide if 0 < names_found(row[1], wanted) == names_found(best[1], wanted)]
+    return best if not same or _filled(best[1]) >= usual - 1 else same[min(1, len(same) - 1)]
+
+
+def cut_out(
+    body: pd.DataFrame, head: Sequence[Row], header: Row, layout: Layout, *, keep_empty: bool
+) -> Table:
+    """Name the columns of the text under a header, and leave out what is not data."""
+    unit = body.index.name
+    notes = []
+    above = [line for line, cells in head if line < header[0] and _filled(cells)]
+    if above:
+        notes.append(
+            f"The header is {unit} {header[0]}; left out {counted(len(above), unit)} above it "
+            "(data.header names another)."
+        )
+    written = header[1] + [""] * (body.shape[1] - len(header[1]))
+    body = body[~body.index.isin(layout.skip_lines)] if layout.skip_lines else body
+    used = [
+        position
+        for position, name in enumerate(written)
+        if name.strip(_FILLER) or not _empty(body.iloc[:, position]).all()
+    ]
+    names = distinct_names(written)
+    body = body.iloc[:, used].set_axis([names[position] for position in used], axis="columns")
+    if body.empty:
+        return Table(body, layout, tuple(notes))
+
+    lonely = _rows_where(body.iloc[:, 1:], [""] * (len(used) - 1))
+    empty = lonely.copy()
+    empty[lonely] = _empty(body.iloc[lonely, 0])
+    repeated = _rows_where(body, [written[position] for position in used]) & ~empty
+    remarks = _remarks(body, lonely & ~empty, empty, repeated)
+    for mask, what in ((repeated, "the header again"), (remarks, "a title, footnote or total")):
+        if mask.any():
+            first = next(cell for cell in body[mask].iloc[0] if cell.strip())
+            notes.append(f"Left out {unit} {listed(body.index[mask])}: {what} ({quoted(first)}).")
+    if keep_empty:
+        # One empty row is a row whose values are all missing; a run at the end is padding.
+        padding = np.logical_and.accumulate((empty | remarks)[::-1])[::-1]
+        empty = padding if padding.sum() > 1 else np.zeros_like(empty)
+    unwanted = empty | repeated | remarks
+    return Table(body[~unwanted] if unwanted.any() else body, layout, tuple(notes))
+
+
+def _filled(cells: Iterable[str]) -> int:
+    return sum(bool(cell.strip(_FILLER)) for cell in cells)
+
+
+def _empty(cells: pd.Series) -> np.ndarray:
+    return (cells.str.strip(_FILLER) == "").to_numpy()
+
+
+def _rows_where(body: pd.DataFrame, cells: Sequence[str]) -> np.ndarray:
+    """A mask of the rows that equal `cells`. Each column sees only the rows that still match."""
+    rows = np.arange(len(body))
+    for position, cell in enumerate(cells):
+        if not len(rows):
+            break
+        found = body.iloc[rows, position].str.strip(_FILLER)
+        rows = rows[(found == cell.strip(_FILLER)).to_numpy()]
+    mask = np.zeros(len(body), bool)
+    mask[rows] = True
+    return mask
+
+
+def _remarks(
+    body: pd.DataFrame, lonely: np.ndarray, empty: np.ndarray, repeated: np.ndarray
+) -> np.ndarray:
+    """Rows of words in the first cell alone, at the end or above a repeated header; and totals."""
+    remarks = np.zeros(len(body), bool)
+    if body.shape[1] < 2:
+        return remarks
+    first = body.iloc[:, 0]
+    for end in [*np.flatnonzero(repeated), len(body)]:
+        row = end - 1
+        while row > 0 and (empty[row] or (lonely[row] and _is_remark(first, row, empty))):
+            remarks[row] = lonely[row]
+            row -= 1
+        if row > 1:
+            label = body.iloc[row, :2].str.strip().str.lower()
+            for position in np.flatnonzero(label.str.fullmatch(_TOTALS)):
+                # A category that is called `total` would be in other rows too.
+                column = body.iloc[:, position]
+                remarks[row] |= (column == column.iloc[row]).sum() <= 1 + repeated.sum()
+    return remarks
+
+
+def _is_remark(first: pd.Series, row: int, empty: np.ndarray) -> bool:
+    """Whether a lone first cell is a remark, and not a row with everything else missing."""
+    cell = first.iloc[row].strip()
+    set_apart = empty[row - 1] or first.index[row] - first.index[row - 1] > 1
+    usual_words = first.iloc[: min(row, HEAD_ROWS)].str.strip().str.count(" ").median()
+    has_words = any(character.isalpha() for character in cell)
+    return has_words and bool(set_apart or cell[0] in "#*(" or cell.count(" ") > usual_words)

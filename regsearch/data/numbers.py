@@ -1,0 +1,124 @@
+"""Numbers as people write them: either decimal mark, thousands, currencies and percentages."""
+
+import re
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from regsearch.data.values import Spelling, as_text
+
+Mark = Literal[".", ","]
+OTHER_MARK: dict[Mark, Mark] = {".": ",", ",": "."}
+
+_SPACES = " \xa0\u202f\u2009"
+_CURRENCY = rf"[{_SPACES}]*(?:R\$|US\$|[$€£¥₹₩₽]|\b(?:USD|EUR|GBP|CHF)\b)[{_SPACES}]*"
+# 1,234 or 1.234: a thousand and more, or a little over one.
+_EITHER = r"[+-]?[1-9]\d{0,2}[.,]\d{3}"
+
+
+@dataclass(frozen=True)
+class Numbers:
+    """A column read with one decimal mark."""
+
+    # NaN where a cell is missing or unreadable.
+    values: np.ndarray
+    unreadable: np.ndarray
+    # The cells that the other mark would read as another number.
+    ambiguous: np.ndarray
+    # Whether some cell can be read with this mark only.
+    proven: bool = False
+    # Whether some cell has the other mark between its thousands.
+    grouped: bool = False
+
+
+def is_typed_number(cells: pd.Series) -> bool:
+    kind = pd.api.types.infer_dtype(cells) if cells.dtype == object else cells.dtype.kind
+    return kind in ("i", "u", "f", "integer", "floating", "mixed-integer-float", "decimal")
+
+
+def read_numbers(cells: pd.Series, mark: Mark, spelling: Spelling, unit: str = "") -> Numbers:
+    none = np.zeros(len(cells), bool)
+    if is_typed_number(cells):
+        numbers = Numbers(cells.to_numpy(np.float64, na_value=np.nan), none, none)
+    else:
+        text = as_text(cells)
+        if unit:
+            text = text.str.removesuffix(unit).str.strip()
+        numbers = (_plain(text) if mark == "." else None) or _written(text, mark, spelling)
+    codes = [float(word) for word in spelling.missing if re.fullmatch(r"-?\d+(\.\d+)?", word)]
+    if codes:
+        values = np.where(np.isin(numbers.values, codes), np.nan, numbers.values)
+        return Numbers(
+            values, numbers.unreadable, numbers.ambiguous, numbers.proven, numbers.grouped
+        )
+    return numbers
+
+
+def _plain(text: pd.Series) -> Numbers | None:
+    """The fast way, for a column that a program wrote."""
+    cells = pa.array(text)
+    try:
+        values = pc.cast(pc.if_else(pc.equal(cells, ""), None, cells), pa.float64())
+    except pa.ArrowInvalid:
+        return None
+    none = np.zeros(len(text), bool)
+    pointed = text.str.contains(".", regex=False).to_numpy()
+    # The first few cells nearly always prove the mark, which saves a pattern match on the rest.
+    for sample in (np.flatnonzero(pointed)[:100], np.flatnonzero(pointed)):
+        if not text.iloc[sample].str.fullmatch(_EITHER).all():
+            return Numbers(values.to_numpy(zero_copy_only=False), none, none, proven=True)
+    return Numbers(values.to_numpy(zero_copy_only=False), none, pointed)
+
+
+def _written(cells: pd.Series, mark: Mark, spelling: Spelling) -> Numbers:
+    codes, distinct = pd.factorize(cells)
+    text = pd.Series(distinct, dtype="str")
+    missing = spelling.is_missing(text)
+    text = (
+        text.str.replace(r'^="(.*)"$|^\'(.*)$', r"\1\2", regex=True)
+        .str.replace(_CURRENCY, "", regex=True)
+        .str.replace("[−–]", "-", regex=True)
+        .str.replace(r"^\(([\d.,].*)\)$|^([\d.,]+)-$", r"-\1\2", regex=True)
+        .str.replace("∞", "inf")
+    )
+    missing = missing | (text == "-").to_numpy()
+    percent = text.str.endswith("%").to_numpy()
+    text = text.str.removesuffix("%").str.strip()
+
+    readable = text.str.fullmatch(_grammar(mark)).to_numpy() & ~missing
+    plain = text[readable].str.replace(f"[{OTHER_MARK[mark]}{_SPACES}'’]", "", regex=True)
+    values = np.full(len(text), np.nan)
+    digits = pa.array(plain.str.replace(",", ".").str.removeprefix("+"))
+    values[readable] = pc.cast(digits, pa.float64()).to_numpy(zero_copy_only=False)
+    values[percent] /= 100
+    ambiguous = text.str.fullmatch(_EITHER).to_numpy()
+    marked = text.str.contains("[.,]").to_numpy()
+    return Numbers(
+        values[codes],
+        unreadable=(~readable & ~missing)[codes],
+        ambiguous=ambiguous[codes],
+        proven=bool((readable & marked & ~ambiguous).any()),
+        grouped=bool(text[readable].str.contains(OTHER_MARK[mark], regex=False).any()),
+    )
+
+
+def _grammar(mark: Mark) -> str:
+    point, group = re.escape(mark), f"[{OTHER_MARK[mark]}{_SPACES}'’]"
+    # Groups of two before the last are India's: 12,34,567.
+    whole = rf"(?:[0-9]+|[1-9][0-9]{{0,2}}(?:{group}[0-9]{{3}})+|[1-9][0-9]?(?:,[0-9]{{2}})+,[0-9]{{3}})"
+    if mark == ",":
+        whole = rf"(?:[0-9]+|[1-9][0-9]{{0,2}}(?:{group}[0-9]{{3}})+)"
+    number = rf"(?:{whole}(?:{point}[0-9]*)?|{point}[0-9]+)(?:[eE][+-]?[0-9]+)?"
+    return rf"[+-]?(?:{number}|(?i:inf|infinity))"
+
+
+def common_unit(cells: pd.Series, spelling: Spelling) -> str:
+    """The word after the number in cells such as `12 kg`, if they all have the same; or ''."""
+    text = as_text(cells.iloc[:1000])
+    text = text[~spelling.is_missing(text)]
+    units = text.str.extract(r"^[+-]?[\d.,]*\d\s*([^\d\s.,%+-][^\d]{0,11})$")[0]
+    return str(units.iloc[0]) if units.notna().all() and units.nunique() == 1 else ""

@@ -1,0 +1,88 @@
+"""What a cell says: whether it is missing, and which label it is."""
+
+import re
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+from pydantic import BaseModel, ConfigDict
+
+from regsearch.data.names import quoted, tidy
+
+# In lower case. Among labels, `None`, `-` and `unknown` are often real answers.
+MISSING_LABELS = frozenset(
+    {"", "na", "n/a", "n.a.", "#n/a", "#na", "<na>", "nan", "nat", "null", "(null)", "\\n", "?"}
+)
+MISSING_NUMBERS = MISSING_LABELS | {
+    *("none", "nil", "missing", "unknown", "undefined", "not available", "no data", "tbd"),
+    *("(blank)", "n.a", "n/d", "n.d.", "k.a.", "-nan", "-", "--", "---", "–", "—"),
+    *(".", "..", "...", "…", "??", "#div/0!", "#value!", "#ref!", "#num!", "#null!", "#name?"),
+    "#nv",
+}
+_WHOLE_NUMBER = re.compile(r"\+?(-?)0*(\d+)(?:[.,]0{1,2})?")
+
+
+class Spelling(BaseModel):
+    """What the user said about how cells are written."""
+
+    model_config = ConfigDict(frozen=True)
+
+    missing: tuple[str, ...] = ()
+    match_case: bool = False
+
+    def key(self, label: str) -> str:
+        """One form for all the ways of writing a label: `Yes ` and `yes`, or `1` and `1.0`."""
+        label = tidy(label)
+        if whole := _WHOLE_NUMBER.fullmatch(label):
+            return whole[1] + whole[2]
+        return label if self.match_case else label.casefold()
+
+    def is_missing(self, text: pd.Series) -> np.ndarray:
+        """For cells that should be numbers or dates, already stripped."""
+        spellings = MISSING_NUMBERS | {word.strip().lower() for word in self.missing}
+        return text.str.lower().isin(spellings).to_numpy()
+
+
+@dataclass(frozen=True)
+class Labels:
+    """A column of labels. Each row has a place in `keys`; a missing label has the key ''."""
+
+    codes: np.ndarray
+    keys: list[str]
+    # For each key, its spellings without padding, the most frequent first.
+    spellings: list[list[str]]
+
+    @property
+    def missing(self) -> np.ndarray:
+        return np.array([not key for key in self.keys], bool)[self.codes]
+
+
+def as_text(cells: pd.Series) -> pd.Series:
+    if cells.dtype != "str":
+        cells = cells.astype(object).map(str, na_action="ignore").astype("str")
+    return cells.fillna("").str.strip()
+
+
+def read_labels(
+    cells: pd.Series, spelling: Spelling, missing: frozenset[str] = MISSING_LABELS
+) -> Labels:
+    codes, distinct = pd.factorize(as_text(cells))
+    absent = {spelling.key(word) for word in spelling.missing}
+    written = distinct.tolist()
+    keys = [spelling.key(label) for label in written]
+    keys = ["" if key in absent or key.lower() in missing else key for key in keys]
+    groups: dict[str, list[str]] = {key: [] for key in sorted(set(keys))}
+    for position in np.argsort(-np.bincount(codes), kind="stable").tolist():
+        groups[keys[position]].append(tidy(written[position]))
+    places = {key: place for place, key in enumerate(groups)}
+    merged = np.array([places[key] for key in keys], np.int32)
+    return Labels(merged[codes], list(groups), list(groups.values()))
+
+
+def first_cell(cells: pd.Series, mask: np.ndarray) -> str:
+    """The start of a message about the first of the masked cells."""
+    row = int(np.argmax(mask))
+    value = quoted(str(cells.iloc[row]).strip())
+    place = f"{cells.index.name or 'row'} {cells.index[row]}".capitalize()
+    others = f" (and {mask.sum() - 1:,} more like it)" if mask.sum() > 1 else ""
+    return f"{place} has {value}{others} in column {cells.name!r}"
