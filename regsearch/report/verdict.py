@@ -24,7 +24,7 @@ def verdict_lines(summary: Summary) -> list[str]:
         return [_nothing_yet(summary), *summary.notes]
     if summary.status != "finished":
         return [_unfinished(summary), _best_so_far(summary, best), *summary.notes]
-    if found_no_signal(summary):
+    if _found_no_signal(summary):
         return [*_no_signal(summary, best), *_fresh_seeds(summary, best), *summary.notes]
     return [
         _advice(summary, best),
@@ -38,11 +38,29 @@ def verdict_lines(summary: Summary) -> list[str]:
     ]
 
 
-def found_no_signal(summary: Summary) -> bool:
+def standing(summary: Summary) -> str:
+    """The verdict in two or three words."""
+    verdict, best = summary.verdict, summary.best
+    if summary.status != "finished":
+        return "Still running" if summary.status == "running" else "Stopped"
+    if best is None:
+        return "No model"
+    if _found_no_signal(summary):
+        return "No signal"
+    if best.trial is None:
+        return "The baseline won"
+    if verdict is None or verdict.low is None:
+        return "No gain claimed"
+    if summary.claims_gain:
+        return f"{percent(verdict.gain)} better on test"
+    return "Worse on test" if clearly_worse(verdict) else "Within noise"
+
+
+def _found_no_signal(summary: Summary) -> bool:
     return summary.skill is not None and not summary.skill.clear
 
 
-def _tally(summary: Summary) -> str:
+def tally(summary: Summary) -> str:
     counts = [f"{count:,} {state}" for state, count in summary.trials if count]
     total = sum(count for _, count in summary.trials)
     return f"{counted(total, 'trial')} ({', '.join(counts)})" if total else "no trials"
@@ -50,13 +68,13 @@ def _tally(summary: Summary) -> str:
 
 def _unfinished(summary: Summary) -> str:
     if summary.status == "running":
-        return f"The study is still running, with {_tally(summary)} so far."
-    return f"The study was stopped after {_tally(summary)}. Run it again to go on."
+        return f"The study is still running, with {tally(summary)} so far."
+    return f"The study was stopped after {tally(summary)}. Run it again to go on."
 
 
 def _nothing_yet(summary: Summary) -> str:
     if summary.status == "finished":
-        return f"There is no model: the study ended after {_tally(summary)}, none complete."
+        return f"There is no model: the study ended after {tally(summary)}, none complete."
     return f"{_unfinished(summary)} No trial is complete yet."
 
 
