@@ -66,6 +66,13 @@ class Chain:
         idle = getattr(Regularizer, hook)
         return any(getattr(type(link), hook) is not idle for link in self.links)
 
+    @property
+    def changes_inputs(self) -> bool:
+        return any(
+            type(link).augment is not Regularizer.augment and not isinstance(link, LabelSmoothing)
+            for link in self.links
+        )
+
     def keep(self, members: Tensor) -> None:
         """Go on with these members only."""
         for link in self.links:

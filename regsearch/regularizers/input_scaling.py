@@ -59,6 +59,14 @@ class InputScaler(nn.Module):
 
     @torch.no_grad()
     def fit(self, x: Tensor) -> None:
+        features = len(self.center)
+        if x.shape[1] != features and self.method == "whiten":
+            x = x.flatten(1)
+        elif x.shape[1] != features:
+            # Images that the network flattens. Their pixels share one scale, or a corner that is
+            # nearly always blank would be blown up.
+            draws = torch.randint(x.numel(), (4096,), generator=torch.Generator().manual_seed(0))
+            x = x.flatten()[draws, None].expand(-1, features)
         x = x.movedim(1, -1).flatten(0, -2).to(self.center.device, torch.float64)
         mean = x.nanmean(0).nan_to_num(0)
         filled = torch.where(x.isnan(), mean, x)

@@ -1,13 +1,14 @@
 """A study's folder. Nothing in it names the folder itself, so it can be moved or copied."""
 
 import json
+import shutil
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from regsearch.errors import InputError
 from regsearch.files import write_atomically
-from regsearch.results.summary import FORMAT, Summary
+from regsearch.results.summary import FORMAT, Candidate, Summary
 
 
 @dataclass(frozen=True)
@@ -47,6 +48,30 @@ class StudyFolder:
     def work(self) -> Path:
         """What only a resumed or extended study needs: leaders' weights, and snapshots."""
         return self.path / "work"
+
+    @property
+    def finish(self) -> Path:
+        """The fits of a finish that hasn't ended."""
+        return self.work / "finish"
+
+    @property
+    def data(self) -> Path:
+        """The encoded rows, while the study runs."""
+        return self.work / "data"
+
+    def owns(self, path: Path) -> bool:
+        """Whether a study that was killed before it began could have left this."""
+        return path in (self.logs, self.work) or path.name.startswith(".")
+
+    def forget_trials(self) -> None:
+        shutil.rmtree(self.work / "snapshots", ignore_errors=True)
+        self.result.unlink(missing_ok=True)
+        self.journal.unlink()
+
+    def winner(self, summary: Summary) -> Candidate:
+        if summary.best is None or not self.best.exists():
+            raise InputError(f"{self.path} has no model yet. Run the study to its end first.")
+        return summary.best
 
     def read_summary(self) -> Summary:
         return Summary.model_validate(self._read(self.result))

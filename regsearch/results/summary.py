@@ -110,6 +110,8 @@ class Summary(BaseModel):
     test: dict[str, dict[str, float]] | None = None
     # The winner against the baseline, both averaged over the same folds and fresh seeds.
     verdict: Comparison | None = None
+    # The winner against always predicting the training rows' mean, or their class shares.
+    skill: Comparison | None = None
     # The ensemble against best.ckpt.
     ensemble_gain: Comparison | None = None
     # The winner against itself with one knob removed, and nothing retuned.
@@ -119,3 +121,10 @@ class Summary(BaseModel):
     # The parent run in MLflow.
     experiment_id: str | None = None
     run_id: str | None = None
+    # A hash of what the finish was given. If that is unchanged, running again repeats nothing.
+    basis: str | None = None
+
+    @property
+    def claims_gain(self) -> bool:
+        """Beating the baseline counts for nothing if guessing does as well."""
+        return bool(self.verdict and self.verdict.clear and (not self.skill or self.skill.clear))

@@ -1,0 +1,1 @@
+"""The owner of a study: it asks, prunes, records and finishes."""

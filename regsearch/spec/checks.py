@@ -27,6 +27,8 @@ _NEEDS_VALUE = {"norm_groups": "group", "norm_momentum": "batch"}
 
 def check_study(spec: StudySpec, searched: Mapping[str, Key], faults: Faults) -> None:
     """`searched` says where each name of the search space was written."""
+    if spec.built_in and (spec.layers.include or spec.layers.exclude):
+        faults.add(("layers",), "applies to your own modules only.")
     _check_name(spec.name, faults)
     if not os.path.isdir(spec.import_root):
         faults.add(("import_root",), f"there is no folder {spec.import_root}.")

@@ -29,6 +29,7 @@ def dump_study(spec: StudySpec) -> dict[str, Any]:
             "search": None if spec.search is None else dump_space(spec.search),
             "train": train,
             "objective": dict(spec.objective),
+            "layers": dict(spec.layers),
             "budget": dict(spec.budget),
         }
     )

@@ -106,6 +106,17 @@ class Objective(Record):
         default="minimize", description="Needed where the metric's name doesn't tell."
     )
 
+    def cost(self, value: float | None) -> float:
+        """The value with its sign set so that less is better. No value is worst."""
+        if value is None:
+            return float("inf")
+        return value if self.direction == "minimize" else -value
+
+
+class Layers(Record):
+    include: Names = Field(default=(), description="Patterns of the layers that knobs may touch.")
+    exclude: Names = Field(default=(), description="Patterns of the layers that knobs spare.")
+
 
 class Budget(Record):
     trials: Count | None = Field(default=None, description="The study's total, across resumes.")
@@ -124,6 +135,7 @@ class StudySpec(Record):
     model: Import
     # None asks for the default space.
     search: Space | None = None
+    layers: Layers = Layers()
     train: TrainSpec = TrainSpec()
     objective: Objective = Objective()
     budget: Budget = Budget()

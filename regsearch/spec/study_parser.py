@@ -19,7 +19,7 @@ from regsearch.spec.settings import (
     train_key_fault,
 )
 from regsearch.spec.space_parser import SpaceParser
-from regsearch.spec.study import Budget, DataSpec, Import, SplitSpec, StudySpec, TrainSpec
+from regsearch.spec.study import Budget, DataSpec, Import, Layers, SplitSpec, StudySpec, TrainSpec
 
 # A batch size of None is chosen later, from the number of rows.
 BUILT_IN_TRAINING = {"max_epochs": 80, "batch_size": None, "patience": 15}
@@ -86,6 +86,7 @@ def parse_study(
         "objective": parse_objective(
             raw.get("objective"), faults, built_in=bool(built_in), task=data.task
         ),
+        "layers": _record(Layers, raw.get("layers"), ("layers",), faults),
         "budget": _record(Budget, raw.get("budget"), ("budget",), faults),
         "sampler": _method(raw.get("sampler") or "tpe", "sampler", SAMPLERS, faults),
         "pruner": _method(raw.get("pruner", "auto"), "pruner", PRUNERS, faults),

@@ -82,6 +82,7 @@ class PlainMLP(nn.Module):
 
     def __init__(self, settings: Mapping[str, Any]) -> None:
         super().__init__()
+        self.task = settings["task"]
         method = settings.get("input_scaling") or "standard"
         self.scaler = InputScaler(settings["in_features"], method, settings["numeric"])
         self.target = TargetScaler()

@@ -1,0 +1,1 @@
+"""Run a request and report progress. Knows neither Optuna nor MLflow."""

@@ -1,0 +1,168 @@
+"""The study's trials: an Optuna study in memory, written through to the journal and its mirrors."""
+
+import json
+import math
+import random
+import time
+from collections import Counter, deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import optuna
+from optuna.pruners import BasePruner
+from optuna.storages import InMemoryStorage, JournalStorage
+from optuna.study import StudyDirection
+from optuna.trial import FrozenTrial, TrialState
+
+from regsearch.results.journal import JournalFile, copy_trial
+from regsearch.results.records import Curves, TrialRecord
+from regsearch.search.algorithms import make_sampler
+from regsearch.search.sampling import count_points, draw, grid_point
+from regsearch.spec.space import Space
+from regsearch.spec.study import StudySpec
+
+Watcher = Callable[[TrialRecord, FrozenTrial], None]
+_STATES = {"complete": TrialState.COMPLETE, "pruned": TrialState.PRUNED, "failed": TrialState.FAIL}
+# Draws to try before a trial is allowed to repeat another's values.
+_REDRAWS = 200
+
+
+@contextmanager
+def _no_announcements() -> Iterator[None]:
+    level = optuna.logging.get_verbosity()
+    optuna.logging.set_verbosity(optuna.logging.WARNING)
+    try:
+        yield
+    finally:
+        optuna.logging.set_verbosity(level)
+
+
+class Ledger:
+    def __init__(self, path: Path, spec: StudySpec, space: Space, pruner: BasePruner) -> None:
+        self.spec, self.space = spec, space
+        self.watchers: list[Watcher] = []
+        self.file = JournalFile(path)
+        self.journal, self.memory = JournalStorage(self.file), InMemoryStorage()
+        with _no_announcements():
+            for storage in (self.journal, self.memory):
+                if not storage.get_all_studies():
+                    direction = StudyDirection[spec.objective.direction.upper()]
+                    storage.create_new_study([direction], spec.name)
+            stored = self.journal.get_all_trials(0, deepcopy=False)
+            sampler = make_sampler(spec, trials_so_far=len(stored))
+            self.study = optuna.Study(spec.name, self.memory, sampler, pruner)
+            self.spare = optuna.create_study(sampler=optuna.samplers.RandomSampler(len(stored)))
+        # Optuna's exhaustive samplers call `stop`, which raises outside its own loop.
+        self.exhausted = False
+        self.study.stop = lambda: setattr(self, "exhausted", True)  # type: ignore[method-assign]
+        self.records: list[TrialRecord] = []
+        for trial in stored:
+            self.memory.create_new_trial(0, trial)
+            self.records.append(TrialRecord.of(trial))
+        self.counts = Counter(record.state for record in self.records if record.finished)
+        self.seen = {_key(record.params) for record in self.records}
+        self.waiting: deque[int] = deque()
+        self.suspend(record.number for record in self.records if not record.finished)
+
+    @property
+    def taken(self) -> int:
+        """Trials that are finished or under way."""
+        return len(self.records) - len(self.waiting)
+
+    @property
+    def frozen(self) -> list[FrozenTrial]:
+        return self.study.get_trials(deepcopy=False)
+
+    def ask(self, count: int) -> list[TrialRecord]:
+        """Trials that were cut off come first, with their old numbers and values."""
+        numbers = [self._ask() for _ in range(count)]
+        self._publish(numbers)
+        return [self.records[number] for number in numbers]
+
+    def _ask(self) -> int:
+        if self.waiting:
+            number = self.waiting.popleft()
+            self.memory.get_trial(number).state = TrialState.RUNNING
+            return number
+        if self.spec.sampler == "grid":
+            self.study.enqueue_trial(grid_point(self.space, self._grid_index(len(self.records))))
+        trial = self.study.ask()
+        params = draw(self.space, trial)
+        for _ in range(_REDRAWS):
+            if _key(params) not in self.seen or len(self.seen) >= count_points(self.space):
+                break
+            params = draw(self.space, other := self.spare.ask())
+            stored = self.memory.get_trial(trial.number)
+            stored.params, stored.distributions = other.params, other.distributions
+        self.seen.add(_key(params))
+        self.memory.set_trial_user_attr(trial.number, "params", params)
+        self.records.append(TrialRecord(trial.number, "running", params, time.time()))
+        return trial.number
+
+    def _grid_index(self, number: int) -> int:
+        """A seeded order of the grid, so that a budget smaller than it still covers it evenly."""
+        size, chance = int(count_points(self.space)), random.Random(self.spec.seed)
+        stride = max(1, round(size * 0.618))
+        while math.gcd(stride, size) > 1:
+            stride += 1
+        return (chance.randrange(size) + number * stride) % size
+
+    def show(self, number: int, curves: Curves) -> None:
+        """Let the sampler and the pruner see a trial's curve so far, and that alone."""
+        curve = curves.get(self.spec.objective.metric, [])
+        # Set whole, since Optuna has no way to take back the steps of an earlier attempt.
+        self.memory.get_trial(number).intermediate_values = {
+            step: value for step, value in enumerate(curve, 1) if value is not None
+        }
+
+    def should_prune(self, number: int) -> bool:
+        return bool(self.study.pruner.prune(self.study, self.memory.get_trial(number)))
+
+    def preview(self, number: int, curves: Curves) -> None:
+        """Show the mirrors a running trial's curves."""
+        copied = {name: list(curve) for name, curve in curves.items()}
+        for watcher in self.watchers:
+            watcher(replace(self.records[number], curves=copied), self.memory.get_trial(number))
+
+    def tell(self, number: int, state: str, **fields: Any) -> None:
+        """Finish a trial. `fields` are those of `TrialRecord`."""
+        # TPE ranks a pruned trial with no steps below every other.
+        self.show(number, {} if fields.get("ending") == "diverged" else fields["curves"])
+        for name, value in fields.items():
+            self.memory.set_trial_user_attr(number, name, value)
+        value = fields["value"] if state == "complete" else None
+        self.study.tell(number, value, state=_STATES[state])
+        self._publish([number])
+        self.counts[self.records[number].state] += 1
+
+    def suspend(self, numbers: Iterable[int]) -> None:
+        """Set trials aside to be run again."""
+        numbers = [number for number in numbers if number not in self.waiting]
+        for number in numbers:
+            self.show(number, {})
+            self.memory.set_trial_state_values(number, TrialState.WAITING)
+        self.waiting.extend(numbers)
+        self._publish(numbers)
+
+    def _publish(self, numbers: Sequence[int]) -> None:
+        trials = [self.memory.get_trial(number) for number in numbers]
+        for trial in trials:
+            copy_trial(trial, self.journal, 0)
+        # Mirrors hear only of what is safely on disk.
+        self.file.flush()
+        for trial in trials:
+            record = self.records[trial.number] = TrialRecord.of(trial)
+            for watcher in self.watchers:
+                watcher(record, trial)
+
+    def ranking(self) -> list[TrialRecord]:
+        """Complete trials, best first."""
+        complete = [record for record in self.records if record.state == "complete"]
+        return sorted(complete, key=lambda record: self.spec.objective.cost(record.value))
+
+
+def _key(params: dict[str, Any]) -> str:
+    return json.dumps(params, sort_keys=True)

@@ -1,0 +1,173 @@
+"""The search: ask in waves, prune at rungs, record each trial as it ends."""
+
+import math
+import time
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from regsearch.errors import InputError, StudyError
+from regsearch.results.summary import Candidate
+from regsearch.search.algorithms import derive_seed, rungs_of
+from regsearch.search.crew import Crew, Task
+from regsearch.search.fitting import Attempt, Sponsor
+from regsearch.search.ledger import Ledger
+from regsearch.search.plan import Plan
+from regsearch.search.shelf import Shelf
+from regsearch.search.stacking import Stacking
+from regsearch.training.messages import Failed, Finished, Fit
+
+# A sampler that learns gets at least this many waves, each of at least so many trials.
+WAVES, SMALLEST_WAVE = 4, 12
+# The same error this many times running stops the study.
+REPEATS = 3
+# The weights of this many leaders are kept for the finish; fewer where there is no ensemble.
+KEPT, KEPT_WITHOUT_ENSEMBLE = 12, 5
+PREVIEW_SECONDS = 5.0
+
+
+def candidate_of(plan: Plan, attempt: Attempt, result: Finished, trial: int | None) -> Candidate:
+    """A fit with no score, such as a refit, gets the value NaN."""
+    metrics = result.metrics | attempt.at(result.best_step)
+    norms = plan.column_norms(result.input_norms)
+    sparse = any(attempt.fit.params.get(knob) for knob in ("l0", "l1"))
+    return Candidate(
+        trial=trial,
+        params=attempt.fit.params,
+        value=metrics.get(plan.spec.objective.metric, math.nan),
+        best_step=result.best_step or 0,
+        curves=attempt.curves,
+        metrics={name: value for name, value in metrics.items() if math.isfinite(value)},
+        dropped_inputs=[name for name, norm in norms.items() if norm == 0 and sparse],
+    )
+
+
+class Search(Sponsor):
+    def __init__(
+        self,
+        plan: Plan,
+        ledger: Ledger,
+        crew: Crew,
+        stacking: Stacking,
+        *,
+        say: Callable[[str], None],
+    ) -> None:
+        self.plan, self.ledger, self.crew, self.stacking = plan, ledger, crew, stacking
+        self.say = say
+        self.spec = plan.spec
+        self.snapshots = plan.folder.work / "snapshots"
+        self.shelf = Shelf(plan.folder.work / "trials")
+        self.rungs = rungs_of(ledger.study.pruner)
+        self.kept = KEPT if plan.predicts_rows else KEPT_WITHOUT_ENSEMBLE
+        if not self.spec.finish:
+            self.kept = 1
+        self.leaders = ledger.ranking()[: self.kept]
+        self.running: dict[int, Attempt] = {}
+        self.previewed: dict[int, float] = {}
+        self.errors: list[str] = []
+        self.wave_shape: dict[str, Any] = {}
+
+    def run(self, *, deadline: float, grace: float) -> None:
+        """Until the budget is spent. Trials that the deadline cuts off wait for the next run."""
+        self.deadline = deadline
+        try:
+            self.crew.work(
+                wanted=self._wanted,
+                more=self._wave,
+                overdue=lambda: bool(self.leaders) and time.monotonic() > deadline + grace,
+            )
+        finally:
+            self.ledger.suspend(self.running)
+
+    def _wanted(self) -> bool:
+        # However short the time, a study ends with a model.
+        in_time = time.monotonic() < self.deadline or not (self.leaders or self.running)
+        return in_time and self.ledger.taken < self.plan.trials and not self.ledger.exhausted
+
+    def _wave(self) -> Sequence[Task]:
+        workers, size = max(self.crew.pool.size, 1), 1
+        if self.stacking.dataset is not None:
+            shapes = int(min(self.stacking.shapes(self.plan.space), 8))
+            size = 2 * workers * shapes * self.stacking.capacity(self.wave_shape)
+            if self.spec.sampler not in ("random", "grid"):
+                learning = self.plan.trials if self.plan.trials < math.inf else self.ledger.taken
+                size = min(size, max(SMALLEST_WAVE, workers, math.ceil(learning / WAVES)))
+        attempts = []
+        for record in self.ledger.ask(int(min(size, self.plan.trials - self.ledger.taken))):
+            # Different starts make a better ensemble; with no ensemble, the same start makes a
+            # fairer comparison.
+            seed = derive_seed(self.spec.seed, "weights", record.number * self.plan.predicts_rows)
+            attempts.append(Attempt(Fit(record.number, record.params, seed), str(record.number)))
+            self.running[record.number] = attempts[-1]
+            self.wave_shape = record.params
+        return self.tasks(attempts, seed=derive_seed(self.spec.seed, "search"), spread=workers)
+
+    @property
+    def under_way(self) -> float:
+        """How many trials' worth of steps the running trials have done."""
+        metric = self.spec.objective.metric
+        steps = sum(len(attempt.curves.get(metric, ())) for attempt in self.running.values())
+        return steps / self.plan.description.steps
+
+    def progressed(self, attempts: Sequence[Attempt], *, judge: bool) -> frozenset[int]:
+        now = time.monotonic()
+        for attempt in attempts:
+            number = attempt.fit.key
+            if now - self.previewed.setdefault(number, now) > PREVIEW_SECONDS:
+                self.previewed[number] = now
+                self.ledger.preview(number, attempt.curves)
+            if judge:
+                self.ledger.show(number, attempt.curves)
+        # The whole stack is on record before any of it is judged.
+        numbers = [attempt.fit.key for attempt in attempts if judge]
+        return frozenset(filter(self.ledger.should_prune, numbers))
+
+    def _close(self, number: int) -> None:
+        del self.running[number]
+        self.previewed.pop(number, None)
+
+    def finished(self, attempt: Attempt, result: Finished) -> None:
+        number, objective = attempt.fit.key, self.spec.objective
+        if result.ending == "timeout" and self.leaders:
+            self.ledger.suspend([number])
+            self._close(number)
+            return
+        self.errors.clear()
+        candidate = candidate_of(self.plan, attempt, result, number)
+        value = candidate.metrics.get(objective.metric)
+        complete = result.ending not in ("pruned", "diverged")
+        leads = complete and (
+            len(self.leaders) < self.kept
+            or objective.cost(value) < objective.cost(self.leaders[-1].value)
+        )
+        # The weights reach the disk before the journal says that the trial is complete.
+        if leads:
+            self.shelf.put(str(number), candidate, result)
+        penalized = any(attempt.fit.params.get(knob) for knob in ("l0", "l1", "l2"))
+        self.ledger.tell(
+            number,
+            "complete" if complete else "pruned",
+            value=value,
+            best_step=result.best_step,
+            epochs=result.epochs,
+            ending=result.ending,
+            curves=attempt.curves,
+            metrics=candidate.metrics,
+            input_norms=self.plan.column_norms(result.input_norms, limit=True) if penalized else {},
+        )
+        self._close(number)
+        if leads:
+            self.leaders.append(self.ledger.records[number])
+            self.leaders.sort(key=lambda record: (objective.cost(record.value), record.number))
+            del self.leaders[self.kept :]
+            self.shelf.keep_only({str(record.number) for record in self.leaders})
+
+    def failed(self, attempt: Attempt, fault: Failed) -> None:
+        number = attempt.fit.key
+        self.ledger.tell(number, "failed", curves=attempt.curves, error=fault.traceback)
+        self._close(number)
+        if fault.kind == "input" and not self.leaders:
+            raise InputError(fault.message)
+        self.say(f"Trial {number} failed: {fault.message.partition(chr(10))[0]}")
+        self.errors = [*self.errors[1 - REPEATS :], fault.message]
+        if self.errors.count(fault.message) == REPEATS:
+            raise StudyError(f"{REPEATS} trials running failed alike:\n{fault.traceback}")

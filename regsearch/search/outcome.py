@@ -1,0 +1,74 @@
+"""What a study leaves: its models, and the summary that names them."""
+
+import hashlib
+from typing import Any
+
+from regsearch.files import write_atomically
+from regsearch.results.summary import Counts, Ensemble, Epochs, Member, Summary
+from regsearch.search.finish import Choices
+from regsearch.search.ledger import Ledger
+from regsearch.search.plan import Plan
+from regsearch.spec.arguments import module_settings
+from regsearch.spec.space import dump_space
+
+
+def blank_summary(plan: Plan) -> Summary:
+    dataset = plan.dataset
+    return Summary(
+        name=plan.spec.name,
+        kind=plan.description.kind,
+        task=dataset.task if dataset else None,
+        objective=plan.spec.objective,
+        space=dump_space(plan.space),
+        data=plan.data.summary if plan.data else "",
+        folds=len(dataset.folds) if dataset else 1,
+    )
+
+
+def count_trials(summary: Summary, ledger: Ledger) -> None:
+    summary.trials = Counts(**ledger.counts)
+    ended = [record for record in ledger.records if record.state in ("complete", "pruned")]
+    most = ledger.spec.train.max_epochs or 0
+    summary.epochs = Epochs(
+        trained=sum(record.epochs for record in ended),
+        budget=sum(record.params.get("train.max_epochs") or most for record in ended),
+        finish=summary.epochs.finish,
+    )
+
+
+def save_choices(plan: Plan, choices: Choices, tested: dict[str, Any]) -> Summary:
+    """Write the models, and return the summary of them. Old ensemble files stay until `tidy`."""
+    folder, best = plan.folder, choices.winner.candidate
+    summary = blank_summary(plan).model_copy(update=tested)
+    summary.best = best.model_copy(
+        update={"dropped_inputs": choices.final.candidate.dropped_inputs}
+    )
+    summary.baseline = choices.baseline.candidate if choices.baseline else None
+    summary.leaders = [c.candidate.model_copy(update={"curves": {}}) for c in choices.ranking]
+    summary.epochs.finish, summary.notes = choices.epochs, choices.notes
+    if plan.spec.built_in:
+        # ConvNet's own default width isn't the table's, so only what was given is passed on.
+        given = {key.removeprefix("model.") for key in best.params} | set(plan.spec.model.init_args)
+        settings = module_settings(plan.spec, best.params)
+        summary.arguments = {name: value for name, value in settings.items() if name in given}
+    members = []
+    for trained, weight in choices.ensemble:
+        files = []
+        for checkpoint in trained.checkpoints():
+            file = folder.ensemble / f"{hashlib.sha256(checkpoint).hexdigest()[:12]}.ckpt"
+            write_atomically(file, checkpoint)
+            files.append(file.relative_to(folder.path).as_posix())
+        members.append(Member(trial=trained.candidate.trial, weight=weight, files=files))
+    if members:
+        summary.ensemble = Ensemble(members=members, loss=choices.ensemble_loss)
+        summary.recommended = choices.recommended
+    write_atomically(folder.best, choices.final.checkpoints()[0])
+    return summary
+
+
+def tidy(plan: Plan, summary: Summary) -> None:
+    """Delete the ensemble files that the summary on disk no longer names."""
+    members = summary.ensemble.members if summary.ensemble else []
+    named = {plan.folder.path / file for member in members for file in member.files}
+    for file in set(plan.folder.ensemble.glob("*")) - named:
+        file.unlink()

@@ -1,0 +1,55 @@
+"""Trained weights that may still matter, kept on disk so that a resumed study has them."""
+
+import io
+import json
+from collections.abc import Collection
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from regsearch.files import write_atomically
+from regsearch.results.summary import Candidate
+from regsearch.training.messages import Finished
+
+
+@dataclass(frozen=True)
+class Trained:
+    candidate: Candidate
+    epochs: float
+    # Out of fold; None for a module that isn't ours.
+    predictions: np.ndarray | None
+    file: Path
+
+    def checkpoints(self) -> list[bytes]:
+        """One for each fold."""
+        with np.load(self.file) as arrays:
+            return [arrays[key].tobytes() for key in arrays if key.startswith("fold")]
+
+
+class Shelf:
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+
+    def put(self, name: str, candidate: Candidate, result: Finished) -> None:
+        about = {"candidate": candidate.model_dump(), "epochs": result.epochs}
+        arrays = {f"fold{i}": np.frombuffer(c, np.uint8) for i, c in enumerate(result.checkpoints)}
+        if result.predictions is not None:
+            arrays["predictions"] = result.predictions
+        buffer = io.BytesIO()
+        np.savez(buffer, about=json.dumps(about), allow_pickle=False, **arrays)
+        write_atomically(self.folder / f"{name}.npz", buffer.getvalue())
+
+    def get(self, name: str) -> Trained | None:
+        file = self.folder / f"{name}.npz"
+        if not file.exists():
+            return None
+        with np.load(file) as arrays:
+            about = json.loads(arrays["about"].item())
+            candidate = Candidate.model_validate(about["candidate"])
+            return Trained(candidate, about["epochs"], arrays.get("predictions"), file)
+
+    def keep_only(self, names: Collection[str]) -> None:
+        for file in self.folder.glob("*"):
+            if file.stem not in names:
+                file.unlink()

@@ -1,0 +1,107 @@
+"""Scores of predictions, and how sure we are that one model beats another."""
+
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from regsearch.results.summary import Comparison
+from regsearch.spec.study import Objective
+
+RESAMPLES = 1000
+# Where a model rules out the true class, its log loss is that of this probability.
+LEAST_PROBABILITY = 1e-15
+
+# (predictions, truth) -> a function from the rows to use to the metric.
+Scorer = Callable[[np.ndarray, np.ndarray], Callable[[np.ndarray | slice], float]]
+
+
+def row_losses(predictions: np.ndarray, y: np.ndarray, task: str) -> np.ndarray:
+    """(..., rows, outputs) -> (..., rows): log loss, or squared error."""
+    if task == "regression":
+        return np.square(predictions[..., 0] - y)
+    if y.ndim == 1:
+        return -np.log(predictions[..., np.arange(len(y)), y].clip(LEAST_PROBABILITY))
+    return -(np.log(predictions.clip(LEAST_PROBABILITY)) * y).sum(-1)
+
+
+def metric_name(objective: Objective) -> str:
+    return objective.metric.removeprefix("val_")
+
+
+def scorer(objective: Objective, task: str) -> Scorer:
+    name = metric_name(objective)
+
+    def by_loss(predictions: np.ndarray, y: np.ndarray) -> Callable[[np.ndarray | slice], float]:
+        losses = row_losses(predictions, y, task)
+        return lambda rows: float(losses[rows].mean())
+
+    def by_metric(predictions: np.ndarray, y: np.ndarray) -> Callable[[np.ndarray | slice], float]:
+        import torch
+
+        from regsearch.stack.metrics import measure
+
+        return lambda rows: measure([name], *map(torch.tensor, (predictions[rows], y[rows])))[name]
+
+    return by_loss if name == "loss" else by_metric
+
+
+def _gain(objective: Objective, ours: float, theirs: float) -> float:
+    return objective.cost(theirs) - objective.cost(ours)
+
+
+def compare_rows(
+    ours: np.ndarray,
+    theirs: np.ndarray,
+    y: np.ndarray,
+    *,
+    objective: Objective,
+    task: str,
+    blocks: np.ndarray | None,
+) -> Comparison:
+    """A paired bootstrap of two models' predictions for the same rows."""
+    score = scorer(objective, task)
+    first, second = score(ours, y), score(theirs, y)
+    chance = np.random.default_rng(0)
+    units = np.arange(len(y)) if blocks is None else np.unique(blocks, return_inverse=True)[1]
+    count, rows, gains = units.max() + 1, np.arange(len(y)), []
+    for _ in range(RESAMPLES):
+        drawn = chance.integers(count, size=count)
+        if blocks is not None:
+            drawn = rows.repeat(np.bincount(drawn, minlength=count)[units])
+        gains.append(_gain(objective, first(drawn), second(drawn)))
+    interval = np.quantile(gains, [0.025, 0.975]) if count > 1 else None
+    everything = slice(None)
+    over = "rows" if blocks is None else "blocks"
+    return _comparison(objective, first(everything), second(everything), interval, over)
+
+
+def compare_seeds(
+    ours: Sequence[float], theirs: Sequence[float], objective: Objective
+) -> Comparison:
+    """Student's interval for totals on paired seeds."""
+    from scipy.special import stdtrit
+
+    gains = np.array([_gain(objective, *pair) for pair in zip(ours, theirs, strict=True)])
+    interval = None
+    if len(gains) > 1:
+        half = stdtrit(len(gains) - 1, 0.975) * gains.std(ddof=1) / np.sqrt(len(gains))
+        interval = gains.mean() + np.array([-half, half])
+    return _comparison(objective, float(np.mean(ours)), float(np.mean(theirs)), interval, "seeds")
+
+
+def _comparison(
+    objective: Objective, ours: float, theirs: float, interval: np.ndarray | None, over: str
+) -> Comparison:
+    unit = abs(theirs) or 1.0
+    low, high = (None, None) if interval is None else (interval / unit).tolist()
+    return Comparison.model_validate(
+        {
+            "metric": metric_name(objective),
+            "ours": ours,
+            "theirs": theirs,
+            "gain": _gain(objective, ours, theirs) / unit,
+            "low": low,
+            "high": high,
+            "over": over,
+        }
+    )
