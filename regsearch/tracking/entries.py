@@ -1,0 +1,192 @@
+"""How trials and summaries read in MLflow: names, params, tags and metrics."""
+
+import hashlib
+import json
+import math
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from regsearch.knobs import KNOBS
+from regsearch.results.records import TrialRecord
+from regsearch.results.summary import Summary
+from regsearch.spec.secrets import redact
+from regsearch.tracking.header import StudyHeader
+
+PARENT = "mlflow.parentRunId"
+RUN_NAME = "mlflow.runName"
+# The study's id, on its parent run and on its trials' runs.
+STUDY = "regsearch.study_id"
+TRIAL_OF = "regsearch.trial_of"
+TRIAL = "regsearch.trial"
+STATE = "regsearch.state"
+ENDING = "regsearch.ending"
+ERROR = "regsearch.error"
+OFF = "regsearch.off"
+WINNER = "regsearch.winner"
+# Of the record that a run holds. It is written last, so a run that has it is whole.
+DIGEST = "regsearch.digest"
+
+# MLflow has no status for a pruned run.
+_STATUS = {
+    "waiting": "SCHEDULED",
+    "running": "RUNNING",
+    "complete": "FINISHED",
+    "pruned": "KILLED",
+    "failed": "FAILED",
+}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Entry:
+    """All that one trial's run should hold."""
+
+    name: str
+    status: str
+    # Milliseconds since 1970.
+    start: int
+    end: int | None
+    params: dict[str, str]
+    tags: dict[str, str]
+    # By metric and step. Curves start at step 1; step 0 holds the final metrics.
+    points: dict[tuple[str, int], float]
+    traceback: str | None
+    digest: str
+
+    def times(self, *, now: int, since: int = 0, after_step: int = 0) -> dict[int, int]:
+        """When each step after `after_step` was reached, had they all taken equally long."""
+        begin = max(since, self.start)
+        end = max(begin, self.end or now)
+        steps = max((step for _, step in self.points), default=0) - after_step
+        return {after_step + i: begin + (end - begin) * i // steps for i in range(1, steps + 1)}
+
+
+def digest_of(*parts: Any) -> str:
+    return hashlib.sha256(json.dumps(parts, sort_keys=True, default=str).encode()).hexdigest()[:16]
+
+
+def trial_digest(record: TrialRecord, parent_id: str) -> str:
+    """Times are left out, as the journal's may differ a little from those first sent."""
+    shown = (record.params, record.curves, record.metrics, record.value, record.ending)
+    return digest_of(parent_id, record.state, *shown)
+
+
+def legal_name(name: str) -> str:
+    """A name that MLflow accepts. A changed one ends in a checksum, so that two never merge."""
+    parts = re.sub(r"[^/\w.\- ]", "_", name).split("/")
+    legal = re.sub(r"^\.\.", "__", "/".join(part if part.strip(".") else "_" for part in parts))
+    return name if legal == name and len(name) <= 250 else f"{legal[:240]}_{digest_of(name)[:4]}"
+
+
+def text(value: Any, *, limit: int | None = 5000) -> str:
+    """A value as any store accepts it, with no password."""
+    if isinstance(value, int | float):
+        return str(value)
+    shown = json.dumps(value, default=str) if isinstance(value, dict | list) else str(value)
+    return redact(shown).replace("\0", "").encode(errors="replace").decode()[:limit]
+
+
+def _params(params: Mapping[str, Any], header: StudyHeader) -> dict[str, str]:
+    """One word among a param's values makes the UI plot all of them as text."""
+    shown = {}
+    for name, value in params.items():
+        knob = KNOBS.get(name)
+        if value is None and knob:
+            keeps_own = header.kind == "other" and name in ("dropout", "weight_decay")
+            if knob.default is not None:
+                value = knob.default
+            elif knob.choices:
+                value = "off"
+            elif knob.least == 0 and not keeps_own:
+                value = 0
+            else:
+                continue
+        shown[legal_name(name)] = text(value)
+    return shown
+
+
+def _run_name(record: TrialRecord, header: StudyHeader) -> str:
+    words = [f"#{record.number}"]
+    for key in header.searched:
+        if (value := record.params.get(key)) is not None:
+            shown = f"{value:.2g}" if isinstance(value, float) else text(value, limit=30)
+            words.append(f"{key.removeprefix('model.')}={shown}")
+    return text(" ".join(words), limit=200)
+
+
+def _numbers(metrics: Mapping[str, float | None]) -> dict[str, float]:
+    return {
+        legal_name(name): float(value)
+        for name, value in metrics.items()
+        if value is not None and math.isfinite(value)
+    }
+
+
+def trial_entry(
+    record: TrialRecord, *, header: StudyHeader, study_id: str, parent_id: str
+) -> Entry:
+    points = {}
+    for name, curve in record.curves.items():
+        key = legal_name(name)
+        for step, value in enumerate(curve, 1):
+            if value is not None and math.isfinite(value):
+                points[key, step] = float(value)
+    tags = {PARENT: parent_id, TRIAL_OF: study_id, TRIAL: str(record.number), STATE: record.state}
+    if off := [name for name, value in record.params.items() if value is None and name in KNOBS]:
+        tags[OFF] = ", ".join(off)
+    start, end, traceback = round(record.started * 1000), None, None
+    if record.finished:
+        end = round((record.ended or record.started) * 1000)
+        # The run table shows a curve's last value, which is not the one that counts.
+        final: dict[str, float | None] = {f"best_{k}": v for k, v in record.metrics.items()}
+        if record.value is not None:
+            final[f"best_{header.objective}"] = record.value
+        final |= {"best_step": record.best_step, "epochs": record.epochs}
+        points |= {(key, 0): value for key, value in _numbers(final).items()}
+        if record.ending:
+            tags[ENDING] = record.ending
+        if record.error:
+            traceback = text(record.error, limit=None)
+            tags[ERROR] = traceback[-5000:]
+    return Entry(
+        name=_run_name(record, header),
+        status=_STATUS[record.state],
+        start=start,
+        end=end,
+        params=_params(record.params, header),
+        tags=tags,
+        points=points,
+        traceback=traceback,
+        digest=trial_digest(record, parent_id),
+    )
+
+
+def summary_metrics(summary: Summary) -> dict[str, float]:
+    objective = summary.objective.metric
+    metrics: dict[str, float | None] = {f"trials_{state}": n for state, n in summary.trials}
+    metrics |= {f"epochs_{kind}": count for kind, count in summary.epochs}
+    for name, candidate in (("best", summary.best), ("baseline", summary.baseline)):
+        if candidate:
+            metrics[f"{name}_{objective}"] = candidate.value
+            if candidate.confirmed:
+                metrics[f"{name}_confirmed_mean"] = candidate.confirmed.mean
+                metrics[f"{name}_confirmed_std"] = candidate.confirmed.std
+    for model, scores in (summary.test or {}).items():
+        metrics |= {f"test/{model}/{name}": score for name, score in scores.items()}
+    for name, found in (("gain", summary.verdict), ("ensemble_gain", summary.ensemble_gain)):
+        if found:
+            metrics |= {name: found.gain, f"{name}_low": found.low, f"{name}_high": found.high}
+    metrics |= {f"worth/{knob}": worth.gain for knob, worth in summary.worth.items()}
+    return _numbers(metrics)
+
+
+def summary_tags(summary: Summary) -> dict[str, str]:
+    if summary.best is None:
+        return {}
+    trial = summary.best.trial
+    return {
+        "regsearch.best_trial": "baseline" if trial is None else str(trial),
+        "regsearch.best_params": text(summary.best.params),
+        "regsearch.recommended": summary.recommended,
+    }
