@@ -22,11 +22,11 @@ def curves_section(summary: Summary) -> Section | None:
         charts = [_pair(name, each, colour, loss, scale, step) for name, each, colour in shown]
         if loss != metric:
             charts.append(_overlay(shown, metric, step))
-    folds = f", averaged over {summary.folds} folds" if summary.folds > 1 else ""
+    folds = f" Curves are means over {summary.folds} folds." if summary.folds > 1 else ""
     return Section(
         "curves",
         "Training against validation",
-        f"The dot marks the {step} whose weights were kept{folds}. Training loss is measured "
+        f"The dot marks the {step} whose weights were kept.{folds} Training loss is measured "
         "with dropout and augmentation on, so it can lie above validation loss.",
         charts=[chart for chart in charts if chart.figure["data"]],
     )

@@ -6,7 +6,6 @@ from regsearch.report.parts import BLUE, GREY, ORANGE, Row, Section, Span, Table
 from regsearch.report.wording import (
     baseline_name,
     clearly_worse,
-    interval_text,
     number,
     percent,
     printable,
@@ -15,6 +14,7 @@ from regsearch.report.wording import (
 )
 from regsearch.results.summary import Comparison, Summary
 
+_MODELS = {"best": "best.ckpt", "ensemble": "ensemble", "baseline": "baseline"}
 _OVER = {
     "rows": "a paired bootstrap of the test rows",
     "blocks": "a paired bootstrap of the test set's groups or spans of time",
@@ -42,11 +42,12 @@ def worth_section(summary: Summary) -> Section | None:
         return None
     ranked = sorted(summary.worth.items(), key=lambda item: -item[1].gain)
     spans = _spans([_estimate(worth) for _, worth in ranked], reference=0)
+    values = summary.arguments | summary.best.params
     rows = [
         Row(
-            f"{name}={value_text(summary.best.params.get(name))}",
-            [percent(worth.gain, signed=True), interval_text(worth)],
-            "helps" if worth.clear else "hurts" if clearly_worse(worth) else "within noise",
+            f"{name}={value_text(values.get(name))}",
+            [percent(worth.gain, signed=True), _interval(worth)],
+            _effect(worth),
             span,
         )
         for (name, worth), span in zip(ranked, spans, strict=True)
@@ -55,10 +56,22 @@ def worth_section(summary: Summary) -> Section | None:
     note = (
         f"The winner's gain in test {printable(first.metric)} over itself with one knob removed, "
         "without retuning the others. Knobs that stand in for each other can each look worthless. "
-        f"Intervals are from {_OVER[first.over]}."
+        f"Intervals are from {_OVER[first.over]}. The dotted line is no gain."
     )
     table = Table(["Knob", "Gain", "95% interval"], rows)
     return Section("worth", "What each knob is worth", note, table=table)
+
+
+def _effect(worth: Comparison) -> str:
+    if worth.low is None:
+        return "noise unknown"
+    return "helps" if worth.clear else "hurts" if clearly_worse(worth) else "within noise"
+
+
+def _interval(worth: Comparison) -> str:
+    if worth.low is None or worth.high is None:
+        return "none"
+    return f"{percent(worth.low, signed=True)} to {percent(worth.high, signed=True)}"
 
 
 def _estimate(worth: Comparison) -> tuple[float, float, float, str]:
@@ -85,10 +98,10 @@ def leaders_section(summary: Summary) -> Section | None:
             ("Baseline" if each.trial is None else f"Trial {each.trial}")
             + ", the winner" * (each.trial == winner),
             [
-                number(c.mean, 4) + f" ± {number(c.std, 2)}" * (c.seeds > 1),
-                number(each.value, 4),
+                number(c.mean, 4, padded=True) + f" ± {number(c.std, 2)}" * (c.seeds > 1),
+                number(each.value, 4, padded=True),
             ],
-            settings_text(each.params, summary.kind) or baseline_name(summary.kind),
+            settings_text(each.params, summary) or baseline_name(summary.kind),
             span,
             chosen=each.trial == winner,
         )
@@ -99,7 +112,8 @@ def leaders_section(summary: Summary) -> Section | None:
     note = (
         "The best score of a search is partly luck, so the leaders were trained again and ranked "
         f"on that: the mean and standard deviation of {printable(summary.objective.metric)} over "
-        f"{count} fresh seed{'s' * (seeds != [1])}, on the same validation rows."
+        f"{count} fresh seed{'s' * (seeds != [1])}, on the same validation rows. "
+        "The dotted line is the baseline."
     )
     table = Table(["Setting", "Fresh seeds", "In the search"], rows)
     return Section("leaders", "The leaders on fresh seeds", note, table=table)
@@ -108,25 +122,26 @@ def leaders_section(summary: Summary) -> Section | None:
 def held_out_section(summary: Summary) -> Section | None:
     if not summary.test:
         return None
-    names = {"best": "best.ckpt", "ensemble": "ensemble", "baseline": "baseline"}
-    models = [model for model in names if model in summary.test]
-    metrics = dict.fromkeys(metric for model in models for metric in summary.test[model])
-    test = summary.test
+    test = {model: summary.test[model] for model in _MODELS if model in summary.test}
     rows = [
         Row(
             printable(metric),
-            [number(test[model][metric], 4) if metric in test[model] else "–" for model in models],
+            [
+                number(each[metric], 4, padded=True) if metric in each else "–"
+                for each in test.values()
+            ],
         )
-        for metric in metrics
+        for metric in dict.fromkeys(metric for each in test.values() for metric in each)
     ]
     note = "Scored once, after every choice was made."
-    if "ensemble" in models:
-        note += f" The study recommends {'the ' * (summary.recommended == 'ensemble')}"
-        note += f"{names[summary.recommended]}."
-    if summary.verdict:
+    if "baseline" in test:
+        note += " best.ckpt is one network, while the baseline is averaged over its fresh seeds"
+        note += " and folds." if summary.folds > 1 else "."
+    if verdict := summary.verdict:
         note += (
-            " The verdict compares winner and baseline over the same folds and fresh seeds, so its "
-            f"figures can differ from these. Its interval is from {_OVER[summary.verdict.over]}."
+            f" The verdict compares like with like: averaged in the same way, the winner's "
+            f"{printable(verdict.metric)} is {number(verdict.ours, 4)}. "
+            f"Its interval is from {_OVER[verdict.over]}."
         )
-    table = Table(["Metric", *(names[model] for model in models)], rows)
+    table = Table(["Metric", *(_MODELS[model] for model in test)], rows)
     return Section("test", "On the test rows", note, table=table)

@@ -17,7 +17,7 @@ from regsearch.report.parts import Section
 from regsearch.report.scores import scores_section
 from regsearch.report.snippet import snippet
 from regsearch.report.verdict import standing, tally, verdict_lines
-from regsearch.report.weights import paths_section, sparsity_section
+from regsearch.report.weights import weights_section
 from regsearch.results.folder import StudyFolder
 from regsearch.results.journal import read_trials
 from regsearch.results.records import TrialRecord
@@ -87,8 +87,7 @@ def _sections(
         worth_section(summary),
         leaders_section(summary),
         held_out_section(summary),
-        paths_section(trials),
-        sparsity_section(summary, trials),
+        weights_section(summary, trials),
         epochs_section(summary, trials, train.get("max_epochs")),
         failures_section(trials),
     ]

@@ -42,7 +42,7 @@ def _location(folder: Path) -> str:
 
 def _literal(value: Any) -> str:
     if isinstance(value, float):
-        return repr(float(value_text(value).replace(",", "")))
+        return repr(float(value_text(value)))
     if isinstance(value, str) and value.isprintable():
         return json.dumps(value, ensure_ascii=False)
     return repr(value)

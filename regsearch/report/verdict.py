@@ -5,7 +5,6 @@ from regsearch.report.wording import (
     baseline_name,
     clearly_worse,
     counted,
-    interval_text,
     listed,
     number,
     percent,
@@ -19,13 +18,17 @@ NAMED_COLUMNS = 6
 
 def verdict_lines(summary: Summary) -> list[str]:
     """Plain text, the most important line first. It holds users' names, so it is not markup."""
+    return [*_findings(summary), *map(printable, summary.notes)]
+
+
+def _findings(summary: Summary) -> list[str]:
     best = summary.best
     if best is None:
-        return [_nothing_yet(summary), *summary.notes]
+        return [_nothing_yet(summary)]
     if summary.status != "finished":
-        return [_unfinished(summary), _best_so_far(summary, best), *summary.notes]
+        return [_unfinished(summary), _best_so_far(summary, best)]
     if _found_no_signal(summary):
-        return [*_no_signal(summary, best), *_fresh_seeds(summary, best), *summary.notes]
+        return [*_no_signal(summary, best), *_fresh_seeds(summary, best), *fit_lines(summary)]
     return [
         _advice(summary, best),
         *_gain(summary, best),
@@ -34,7 +37,6 @@ def verdict_lines(summary: Summary) -> list[str]:
         *fit_lines(summary),
         *edge_lines(summary),
         *_dropped(best),
-        *summary.notes,
     ]
 
 
@@ -79,7 +81,7 @@ def _nothing_yet(summary: Summary) -> str:
 
 
 def _settings(summary: Summary, best: Candidate) -> str:
-    return settings_text(best.params, summary.kind) or baseline_name(summary.kind)
+    return settings_text(best.params, summary) or baseline_name(summary.kind)
 
 
 def _best_so_far(summary: Summary, best: Candidate) -> str:
@@ -92,7 +94,7 @@ def _best_so_far(summary: Summary, best: Candidate) -> str:
 
 def _advice(summary: Summary, best: Candidate) -> str:
     if best.trial is None:
-        tuned = settings_text(best.params, summary.kind)
+        tuned = settings_text(best.params, summary)
         return (
             f"Use {baseline_name(summary.kind)}{f' ({tuned})' if tuned else ''}: "
             "no trial beat it on fresh seeds."
@@ -113,13 +115,23 @@ def _test_metric(comparison: Comparison) -> str:
     return metric if metric.lower().startswith("test") else f"test {metric}"
 
 
+def _interval(comparison: Comparison) -> str:
+    low, high = comparison.low, comparison.high
+    if low is None or high is None:
+        return ""
+    if low >= 0:
+        return f"; 95% interval {percent(low)} to {percent(high)} better"
+    if high <= 0:
+        return f"; 95% interval {percent(abs(high))} to {percent(-low)} worse"
+    return f"; 95% interval {percent(-low)} worse to {percent(high)} better"
+
+
 def _against(comparison: Comparison, other: str) -> str:
     """For example: test loss is 12% better than with X (0.11 against 0.125; 95% interval ...)."""
     size = f"{percent(abs(comparison.gain))} {'better' if comparison.gain > 0 else 'worse'} than"
-    interval = "" if comparison.low is None else f"; 95% interval {interval_text(comparison)}"
     return (
         f"{_test_metric(comparison)} is {size if comparison.gain else 'the same as'} "
-        f"with {other} ({_scores(comparison)}{interval})"
+        f"with {other} ({_scores(comparison)}{_interval(comparison)})"
     )
 
 
@@ -158,7 +170,7 @@ def _no_signal(summary: Summary, best: Candidate) -> list[str]:
     guess = "mean" if summary.task == "regression" else "class shares"
     return [
         "The model found no signal that the test rows can confirm, so no gain is claimed.",
-        f"Its {_against(summary.skill, f'always predicting the {guess}')}.",
+        f"Its {_against(summary.skill, f'a constant guess of the {guess}')}.",
         f"The best settings found are {_settings(summary, best)}.",
     ]
 

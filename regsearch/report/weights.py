@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 from statistics import median
 
 from regsearch.report.axes import Json, axis, label, number_axis, short
@@ -14,22 +15,26 @@ from regsearch.results.summary import Summary
 FEWEST_POINTS, MOST_POINTS, MOST_COLUMNS = 3, 12, 40
 
 
-def paths_section(trials: Sequence[TrialRecord]) -> Section | None:
-    complete = [trial for trial in trials if trial.state == "complete" and trial.input_norms]
-    charts = [chart for knob in ("l1", "l2", "l0") if (chart := _paths(knob, complete))]
-    note = (
-        "The norm of each input column's first-layer weights as the penalty grows: the median "
-        "over complete trials of about the same strength. Their other knobs differ, so read the "
-        "trend and not each bend."
-    )
-    return Section("paths", "Weight paths", note, charts=charts) if charts else None
+def weights_section(summary: Summary, trials: Sequence[TrialRecord]) -> Section | None:
+    complete = [trial for trial in trials if trial.state == "complete"]
+    paths = [chart for knob in ("l1", "l2", "l0") if (chart := _paths(knob, complete))]
+    sparsity = _sparsity(summary, complete)
+    notes = [
+        "A path is the norm of one input column's first-layer weights: the median over complete "
+        "trials of about the same penalty. Where other knobs vary too, read the trend and not "
+        "each bend."
+    ] * bool(paths)
+    notes += ["Sparsity is the share of all weights that are exactly zero."] * bool(sparsity)
+    charts = [*paths, sparsity] if sparsity else paths
+    title = "What the penalties do to the weights"
+    return Section("weights", title, " ".join(notes), charts=charts) if charts else None
 
 
 def _bins(knob: str, trials: Sequence[TrialRecord]) -> list[list[TrialRecord]]:
     """Trials of about the same strength, weakest first."""
     by_strength: dict[float, list[TrialRecord]] = {}
     for trial in trials:
-        if trial.params.get(knob):
+        if trial.params.get(knob) and trial.input_norms:
             by_strength.setdefault(math.log(trial.params[knob]), []).append(trial)
     strengths = sorted(by_strength)
     if len(strengths) <= MOST_POINTS:
@@ -46,12 +51,15 @@ def _paths(knob: str, trials: Sequence[TrialRecord]) -> Chart | None:
     if len(bins) < FEWEST_POINTS:
         return None
     x = [median(trial.params[knob] for trial in group) for group in bins]
+    # Decay, the learning rate and norms set the weights' scale too, and would drown the penalty.
+    relative = len({repr(trial.params | {knob: 0}) for group in bins for trial in group}) > 1
     paths: dict[str, list[float | None]] = {}
     for place, group in enumerate(bins):
         norms: dict[str, list[float]] = {}
         for trial in group:
+            unit = (max(trial.input_norms.values()) or 1) if relative else 1
             for column, norm in trial.input_norms.items():
-                norms.setdefault(column, []).append(norm)
+                norms.setdefault(column, []).append(norm / unit)
         for column, values in norms.items():
             paths.setdefault(column, [None] * len(bins))[place] = short(median(values))
     ranked = sorted(paths, key=lambda column: -sum(norm or 0 for norm in paths[column]))
@@ -74,22 +82,20 @@ def _paths(knob: str, trials: Sequence[TrialRecord]) -> Chart | None:
         keys.append(Key(f"the next {others}", GREY, "line"))
     layout = {
         "xaxis": number_axis(x[0], x[-1], log=True, title=knob),
-        "yaxis": axis("weight norm", rangemode="tozero"),
+        "yaxis": axis("norm ÷ the trial's largest" if relative else "norm", rangemode="tozero"),
     }
-    return Chart(f"Over {knob}", {"data": traces, "layout": layout}, keys)
+    return Chart(f"Weight paths over {knob}", {"data": traces, "layout": layout}, keys)
 
 
-def sparsity_section(summary: Summary, trials: Sequence[TrialRecord]) -> Section | None:
-    measured = [t for t in trials if t.state == "complete" and "sparsity" in t.metrics]
+def _sparsity(summary: Summary, trials: Sequence[TrialRecord]) -> Chart | None:
+    measured = [trial for trial in trials if "sparsity" in trial.metrics]
     penalized = [t for t in measured if t.params.get("l1") or t.params.get("l0")]
     if len(penalized) < 2 or all(trial.metrics["sparsity"] < 0.01 for trial in penalized):
         return None
     scatter = Scatter(summary, measured)
     chart = scatter.chart(
-        "",
+        f"{summary.objective.metric} against sparsity",
         scatter.traces(lambda trial: trial.metrics["sparsity"]),
-        xaxis=axis("weights that are exactly zero", range=[-0.04, 1.04], tickformat=".0%"),
+        xaxis=axis("sparsity", range=[-0.04, 1.04], tickformat=".0%"),
     )
-    note = "Each point is a complete trial. Further right is a smaller network."
-    title = f"{printable(summary.objective.metric)} against sparsity"
-    return Section("sparsity", title, note, scatter.keys, [chart])
+    return replace(chart, keys=scatter.keys)

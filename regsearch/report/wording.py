@@ -1,22 +1,24 @@
 """Numbers, settings and lists as a person reads them."""
 
 import json
-import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from regsearch.knobs import BUILT_IN, KNOBS, ModelKind
-from regsearch.results.summary import Comparison
+from regsearch.knobs import BUILT_IN, KNOBS, ModelKind, active_regularizers
+from regsearch.results.summary import Comparison, Summary
+from regsearch.spec.space import Fixed, parse_space
 
 # The kind of norm that each of these adjusts; the other adjusting knobs suit any kind.
 _NORM_OF = {"norm_groups": "group", "norm_momentum": "batch"}
 
 
-def number(value: float, digits: int = 3) -> str:
-    if math.isfinite(value) and 10**digits - 0.5 <= abs(value) < 1e9:
-        return f"{float(f'{value:.{digits}g}'):,.0f}"
-    mantissa, _, exponent = f"{value:.{digits}g}".partition("e")
-    return f"{mantissa}e{int(exponent)}" if exponent else mantissa
+def number(value: float, digits: int = 3, *, padded: bool = False) -> str:
+    """To so many significant digits; `padded` keeps trailing zeros, so that a column lines up."""
+    rounded = float(f"{value:.{digits}g}")
+    if min(10**digits, 1000) <= abs(rounded) < 1e9:
+        return f"{rounded:,.0f}"
+    mantissa, _, exponent = f"{value:{'#' * padded}.{digits}g}".partition("e")
+    return mantissa.rstrip(".") + (f"e{int(exponent)}" if exponent else "")
 
 
 def percent(share: float, *, signed: bool = False) -> str:
@@ -44,7 +46,9 @@ def value_text(value: Any) -> str:
         return "off"
     if isinstance(value, float):
         # Three digits would turn a decay of 0.9999 into an illegal 1.
-        return number(1 - float(f"{1 - value:.2g}"), 12) if 0.99 < value < 1 else number(value)
+        if 0.99 < value < 1:
+            return f"{1 - float(f'{1 - value:.2g}'):.12g}"
+        return number(value).replace(",", "")
     if isinstance(value, Mapping) and "class_path" in value:
         arguments = [f"{k}={value_text(v)}" for k, v in value.get("init_args", {}).items()]
         value = f"{value['class_path']}({', '.join(arguments)})"
@@ -67,19 +71,19 @@ def in_effect(params: Mapping[str, Any], kind: ModelKind) -> dict[str, Any]:
     return {name: value for name, value in params.items() if not does_nothing(name)}
 
 
-def settings_text(params: Mapping[str, Any], kind: ModelKind) -> str:
-    shown = in_effect(params, kind).items()
-    return ", ".join(f"{printable(name)}={value_text(value)}" for name, value in shown)
+def settings_text(params: Mapping[str, Any], summary: Summary) -> str:
+    """The regularizers, then whatever else was searched. What every trial shares is no finding."""
+    params, space = in_effect(params, summary.kind), parse_space(summary.space)
+    regularizers = active_regularizers(params)
+    shared = {name for name, each in space.items() if isinstance(each, Fixed)}
+    others = [name for name in params if name not in regularizers and name not in shared]
+    return ", ".join(
+        f"{printable(name)}={value_text(params[name])}" for name in regularizers + others
+    )
 
 
 def baseline_name(kind: ModelKind) -> str:
     return "no regularization" if kind in BUILT_IN else "your model as it came"
-
-
-def interval_text(comparison: Comparison) -> str:
-    if comparison.low is None or comparison.high is None:
-        return "no interval"
-    return f"{percent(comparison.low, signed=True)} to {percent(comparison.high, signed=True)}"
 
 
 def clearly_worse(comparison: Comparison) -> bool:

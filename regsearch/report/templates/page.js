@@ -12,7 +12,7 @@ const axis = {
 const template = {
   layout: {
     font: { family: getComputedStyle(document.body).fontFamily, size: 11, color: "#5a6673" },
-    margin: { l: 54, r: 8, t: 8, b: 28 },
+    margin: { l: 54, r: 14, t: 8, b: 28 },
     showlegend: false,
     hovermode: "closest",
     dragmode: false,
