@@ -27,13 +27,15 @@ TEMPLATES = Path(__file__).with_name("templates")
 
 
 def write_report(folder: StudyFolder) -> Path:
-    summary = folder.read_summary()
+    summary = saved = folder.read_summary()
     started = folder.journal.is_file() and folder.journal.stat().st_size
     trials = [trial for trial in read_trials(folder.journal) if trial.finished] if started else []
     if summary.status != "finished":
         summary = _so_far(summary, trials)
-    train = folder.read_identity()["study"]["train"] if folder.identity.is_file() else {}
-    sections = _sections(summary, trials, train)
+    study = folder.read_identity()["study"]
+    sections = _sections(summary, trials, study["train"]["max_epochs"])
+    # The snippet loads best.ckpt, which a running study lacks or has left behind.
+    loadable = saved.best and summary.best and saved.best.trial == summary.best.trial
     figures = [chart.figure for section in sections for chart in section.charts]
     environment = jinja2.Environment(
         autoescape=True, trim_blocks=True, lstrip_blocks=True, undefined=jinja2.StrictUndefined
@@ -44,7 +46,7 @@ def write_report(folder: StudyFolder) -> Path:
         tally=tally(summary),
         standing=standing(summary),
         lines=verdict_lines(summary),
-        snippet=snippet(summary, folder.path, train),
+        snippet=snippet(saved, folder.path, study) if loadable else None,
         sections=sections,
     )
     # Scripts come last, so the verdict shows while the browser reads 5 MB of Plotly.
@@ -79,7 +81,7 @@ def _so_far(summary: Summary, trials: Sequence[TrialRecord]) -> Summary:
 
 
 def _sections(
-    summary: Summary, trials: Sequence[TrialRecord], train: dict[str, Any]
+    summary: Summary, trials: Sequence[TrialRecord], max_epochs: int | None
 ) -> list[Section]:
     sections = [
         curves_section(summary),
@@ -88,7 +90,7 @@ def _sections(
         leaders_section(summary),
         held_out_section(summary),
         weights_section(summary, trials),
-        epochs_section(summary, trials, train.get("max_epochs")),
+        epochs_section(summary, trials, max_epochs),
         failures_section(trials),
     ]
     return [section for section in sections if section]
