@@ -1,0 +1,33 @@
+"""Temporary changes to objects that aren't ours, each undone when an ExitStack closes."""
+
+from collections.abc import Callable
+from contextlib import ExitStack
+from functools import wraps
+from typing import Any
+
+
+def overrides(module: object, hook: str) -> bool:
+    """Whether the module has its own version of a Lightning hook, in either namespace."""
+    home = getattr(getattr(module, hook), "__module__", "")
+    return not home.startswith(("pytorch_lightning.", "lightning.pytorch."))
+
+
+def assign(undo: ExitStack, owner: object, name: str, value: Any) -> None:
+    undo.callback(setattr, owner, name, getattr(owner, name))
+    setattr(owner, name, value)
+
+
+def wrap(undo: ExitStack, owner: object, name: str, around: Callable[..., Any]) -> None:
+    """Send calls of one object's method to `around(method, *args, **kwargs)`."""
+    method = getattr(owner, name)
+
+    # Lightning and PyTorch read the signatures and attributes of the methods that they call.
+    @wraps(method)
+    def wrapper(*args: Any, **kwargs: Any) -> Any:
+        return around(method, *args, **kwargs)
+
+    if name in vars(owner):
+        undo.callback(setattr, owner, name, method)
+    else:
+        undo.callback(vars(owner).pop, name, None)
+    setattr(owner, name, wrapper)
