@@ -26,12 +26,12 @@ _THREAD_VARIABLES = (
     "OPENBLAS_NUM_THREADS",
     "VECLIB_MAXIMUM_THREADS",
 )
+# Otherwise glibc hands each large tensor back to the kernel and faults it in again at the next
+# step, which takes longer than a small model's arithmetic. Older versions refuse an mmap threshold
+# over 32 MiB. These are not mere defaults, because Dask's nanny sets the opposite for its workers.
+_MALLOC = {"MALLOC_MMAP_THRESHOLD_": str(32 << 20), "MALLOC_TRIM_THRESHOLD_": str(512 << 20)}
 _DEFAULTS = {
     "MLFLOW_DISABLE_TELEMETRY": "true",
-    # Otherwise glibc hands each large tensor back to the kernel and faults it in again at the next
-    # step, which takes longer than a small model's arithmetic. Older versions refuse over 32 MiB.
-    "MALLOC_MMAP_THRESHOLD_": str(32 << 20),
-    "MALLOC_TRIM_THRESHOLD_": str(512 << 20),
     # So that the log holds a killed worker's last words.
     "PYTHONUNBUFFERED": "1",
     "PYTHONFAULTHANDLER": "1",
@@ -48,6 +48,7 @@ def rank_environments(seat: Seat, inherited: Mapping[str, str]) -> list[dict[str
         for name, value in inherited.items()
         if name not in _RANK_VARIABLES and not name.startswith(_LAUNCHER_PREFIXES)
     }
+    shared |= _MALLOC
     shared["PYTHONPATH"] = os.pathsep.join(import_paths())
     shared["CUDA_VISIBLE_DEVICES"] = ",".join(gpu.selector for gpu in seat.gpus)
     shared |= dict.fromkeys(_THREAD_VARIABLES, str(seat.slots[0].threads))

@@ -2,6 +2,8 @@
 
 import logging
 import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import count
@@ -24,6 +26,14 @@ from regsearch.workers.wire import Assignment, BadGpu, BadJob, pack, pack_job
 logger = logging.getLogger(__name__)
 
 _START_ATTEMPTS = 3
+
+
+@contextmanager
+def _explaining_refusal() -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise StudyError(f"A worker could not be started: {error}") from error
 
 
 @dataclass
@@ -54,9 +64,10 @@ class LocalPool:
         self._assignment: bytes | None = None
         self._inbox = Inbox()
         self._lock = RLock()
-        # Private, and deleted however this process ends.
-        self.scratch = Path(tempfile.mkdtemp(prefix="regsearch-"))
-        self._warden = Warden(self.scratch)
+        with _explaining_refusal():
+            # Private, and deleted however this process ends.
+            self.scratch = Path(tempfile.mkdtemp(prefix="regsearch-"))
+            self._warden = Warden(self.scratch)
         try:
             for seat in seats:
                 self._launch(seat)
@@ -102,7 +113,7 @@ class LocalPool:
 
     def _launch(self, seat: Seat, false_starts: int = 0) -> None:
         name = f"worker-{next(self._numbers)}"
-        try:
+        with _explaining_refusal():
             self._log_folder.mkdir(parents=True, exist_ok=True)
             group = Group(
                 name,
@@ -113,8 +124,6 @@ class LocalPool:
                 warden=self._warden,
                 deliver=partial(self._inbox.put, name),
             )
-        except OSError as error:
-            raise StudyError(f"A worker could not be started: {error}") from error
         self._workers[name] = _Worker(group, false_starts)
         if self._assignment:
             group.send(self._assignment)

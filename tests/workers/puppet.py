@@ -1,5 +1,7 @@
 """A light worker that runs whatever function it is sent, and the tests' side of it."""
 
+import os
+import sys
 import time
 from collections import defaultdict, deque
 from pathlib import Path
@@ -75,3 +77,30 @@ class Driver:
     def _next(self, queue):
         wait_until(lambda: queue or self.poll() or queue)
         return queue.popleft()
+
+
+FAKE_TORCH = """
+import os
+from types import SimpleNamespace
+
+__version__ = "0"
+cuda = SimpleNamespace(
+    is_available=lambda: os.environ["CUDA_VISIBLE_DEVICES"] not in {unusable},
+    set_device=lambda device: None,
+)
+ones = lambda *shape, device: SimpleNamespace(item=lambda: 1.0)
+"""
+
+
+def fake_gpus(folder, monkeypatch, *, count, unusable=()):
+    """Stand-ins for nvidia-smi and a CUDA build of torch, with cards GPU-0, GPU-1 and so on."""
+    folder = folder / "stand-ins"
+    (folder / "torch").mkdir(parents=True)
+    (folder / "torch" / "__init__.py").write_text(FAKE_TORCH.format(unusable=list(unusable)))
+    lines = [f"echo 'GPU {number}: Card (UUID: GPU-{number})'" for number in range(count)]
+    (folder / "nvidia-smi").write_text("\n".join(["#!/bin/sh", *lines]))
+    (folder / "nvidia-smi").chmod(0o755)
+    monkeypatch.setenv("PATH", str(folder), prepend=os.pathsep)
+    monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
+    monkeypatch.syspath_prepend(folder)
+    monkeypatch.delitem(sys.modules, "torch", raising=False)

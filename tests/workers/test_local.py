@@ -151,6 +151,12 @@ def test_workers_that_never_get_ready_stop_the_study(drive):
         drive(target="absent:serve").ready()
 
 
+def test_a_log_folder_that_cannot_be_written(drive, tmp_path):
+    (tmp_path / "logs").touch()
+    with pytest.raises(StudyError, match=r"could not be started.*logs"):
+        drive()
+
+
 def test_a_job_that_cannot_be_pickled(drive):
     with pytest.raises(StudyError, match=r"cannot be sent.*lock"):
         drive(make_job(threading.Lock()))
