@@ -25,6 +25,11 @@ KEPT, KEPT_WITHOUT_ENSEMBLE = 12, 5
 PREVIEW_SECONDS = 5.0
 
 
+def learning_wave(trials: float, workers: int) -> int:
+    """The most trials to ask for at once from a sampler that learns from results."""
+    return max(SMALLEST_WAVE, workers, math.ceil(trials / WAVES))
+
+
 def candidate_of(plan: Plan, attempt: Attempt, result: Finished, trial: int | None) -> Candidate:
     """A fit with no score, such as a refit, gets the value NaN."""
     metrics = result.metrics | attempt.at(result.best_step)
@@ -90,7 +95,7 @@ class Search(Sponsor):
             size = 2 * workers * shapes * self.stacking.capacity(self.wave_shape)
             if self.spec.sampler not in ("random", "grid"):
                 learning = self.plan.trials if self.plan.trials < math.inf else self.ledger.taken
-                size = min(size, max(SMALLEST_WAVE, workers, math.ceil(learning / WAVES)))
+                size = min(size, learning_wave(learning, workers))
         attempts = []
         for record in self.ledger.ask(int(min(size, self.plan.trials - self.ledger.taken))):
             # Different starts make a better ensemble; with no ensemble, the same start makes a

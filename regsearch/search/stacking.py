@@ -29,6 +29,12 @@ def _varies(key: str) -> bool:
     return knob is not None and knob.varies_in_stack
 
 
+def shape_of(params: Mapping[str, Any]) -> str:
+    """Equal for fits that can share a stack."""
+    shape = {key: value for key, value in params.items() if not _varies(key) and value is not None}
+    return json.dumps(shape, sort_keys=True)
+
+
 class Stacking:
     def __init__(
         self, spec: StudySpec, dataset: Dataset | None, devices: Mapping[str, Ready]
@@ -69,8 +75,7 @@ class Stacking:
         """Places in `fits`, in stacks of even size, the largest first."""
         shapes = defaultdict(list)
         for place, params in enumerate(fits):
-            shape = {k: v for k, v in params.items() if not _varies(k) and v is not None}
-            shapes[json.dumps(shape, sort_keys=True)].append(place)
+            shapes[shape_of(params)].append(place)
         stacks = []
         for places in shapes.values():
             places.sort(key=lambda place: [not fits[place].get(knob) for knob in COSTLY])

@@ -46,8 +46,11 @@ def forward(
             case DropoutSite():
                 x = chain.hidden(x) if chain else x
             case BinEmbedding():
-                slope, offset = tensors[f"{index}.slope"], tensors[f"{index}.offset"]
-                x = embed(x, layer.columns, slope[:, None], offset[:, None])
+                # Inputs that no regularizer changes come embedded, once for all who share them.
+                if x.shape[-1] < layer.out_features:
+                    slope, offset = tensors[f"{index}.slope"], tensors[f"{index}.offset"]
+                    x = x.expand(len(slope), -1, -1)
+                    x = embed(x, layer.columns, slope[:, None], offset[:, None])
             case nn.BatchNorm1d():
                 assert weight is not None and bias is not None and layer.momentum is not None
                 mean, variance = tensors[f"{index}.running_mean"], tensors[f"{index}.running_var"]

@@ -69,18 +69,19 @@ class PreparedFold:
         )
         scaler = InputScaler(rows.features, method, rows.numeric).to(rows.device)
         target = TargetScaler().to(rows.device)
-        embedding = BinEmbedding(rows.features, bins, rows.numeric) if bins else None
+        embedding = BinEmbedding(rows.features, bins, rows.numeric).to(rows.device) if bins else None
         if rows.dataset.task == "regression":
             target.fit(rows.y[train])
         if not rows.sparse:
             sample = rows.dense(train[:: sample_stride(len(train), rows.features)])
             scaler.fit(sample.view(-1, *rows.dataset.x.shape[1:]))
             if embedding:
-                embedding.fit(scaler(sample).cpu())
+                embedding.fit(scaler(sample))
         return cls(rows, train, validation, scaler, target, embedding)
 
-    def inputs(self, rows: Tensor) -> Tensor:
-        return self.scaler(self.rows.dense(rows))
+    def inputs(self, rows: Tensor, *, embedded: bool = True) -> Tensor:
+        x = self.scaler(self.rows.dense(rows))
+        return self.embedding(x) if embedded and self.embedding else x
 
     def targets(self, rows: Tensor) -> Tensor:
         """(rows, outputs): class probabilities, or the standardized target."""
@@ -103,8 +104,12 @@ class Feed:
         self.run = max(1, RUN_VALUES // (batch_size * self.rows.features))
         self.generator = torch.Generator(self.rows.home).manual_seed(seed)
 
-    def epoch(self, *, sparse: bool) -> Iterator[Batch]:
-        """With `sparse`, the inputs of the only fold come as one compressed matrix."""
+    def epoch(self, *, final: torch.dtype | None) -> Iterator[Batch]:
+        """If no regularizer will change the inputs, they come ready for the first product.
+
+        That is in the `final` format: embedded or, for a bag of words, one compressed matrix.
+        """
+        sparse = final and self.rows.sparse and len(self.folds) == 1 and not self.folds[0].embedding
         shuffle = torch.randperm(self.length, generator=self.generator, device=self.rows.home)
         orders = [(fold, fold.train[shuffle % len(fold.train)]) for fold in self.folds]
         for first in range(0, self.steps, self.run):
@@ -115,5 +120,6 @@ class Feed:
             if sparse:
                 x = [self.rows.compressed(rows) for rows in orders[0][1][run].split(sizes)]
             else:
-                x = torch.stack([fold.inputs(order[run]) for fold, order in orders]).split(sizes, 1)
+                each = [fold.inputs(order[run], embedded=bool(final)) for fold, order in orders]
+                x = torch.stack([inputs.to(final) for inputs in each]).split(sizes, 1)
             yield from map(Batch, x, y)

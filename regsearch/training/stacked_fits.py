@@ -101,8 +101,7 @@ class StackedFits:
     def _train(self) -> Tensor:
         feed, count = self.feed, len(self.live)
         total = torch.zeros(count * len(self.folds), device=self.device)
-        dense = len(self.folds) > 1 or self.shared["bins"] or self.stack.chain.changes_inputs
-        batches = feed.epoch(sparse=feed.rows.sparse and not dense)
+        batches = feed.epoch(final=None if self.stack.chain.changes_inputs else self.stack.dtype)
         for step, batch in enumerate(batches, self.epoch * feed.steps):
             assert batch.y is not None
             if len(self.folds) > 1:
