@@ -129,7 +129,7 @@ def _postgres_binaries() -> Path | None:
     return Path(found).resolve().parent if found else None
 
 
-# Fixtures that a conftest.py imports can't name others that it hasn't, so these hold their own.
+# Not session fixtures, which would be set up again for each conftest.py that imports them.
 _started: dict[str, MlflowServer | Postgres] = {}
 
 

@@ -1,5 +1,6 @@
 """The recommended model as an MLflow model: a study's own files, and this module to load them."""
 
+import json
 import shutil
 import tempfile
 from pathlib import Path
@@ -18,6 +19,7 @@ from regsearch.tracking.header import library_versions
 from regsearch.tracking.parent import file_digest
 
 NAME = "model"
+_DATA = "study"
 
 
 class _Predictor:
@@ -53,23 +55,35 @@ def log_model(
 
     model = client.create_logged_model(experiment_id, NAME, run_id, tags={DIGEST: digest})
     with tempfile.TemporaryDirectory(prefix="regsearch-") as temporary:
-        study, saved = Path(temporary, "study"), Path(temporary, NAME)
         for file in [folder.result, *files]:
-            copy = study / file.relative_to(folder.path)
+            copy = Path(temporary, _DATA, file.relative_to(folder.path))
             copy.parent.mkdir(parents=True, exist_ok=True)
             shutil.copyfile(file, copy)
-        versions = library_versions()
-        mlflow.pyfunc.save_model(
-            str(saved),
-            loader_module=__name__,
-            data_path=str(study),
-            mlflow_model=Model(run_id=run_id, model_id=model.model_id),
-            pip_requirements=[
-                f"{name}=={versions[name].partition('+')[0]}"
-                for name in ("regsearch", "torch", "pytorch-lightning", "mlflow")
-                if name in versions
-            ],
-        )
-        client.log_model_artifacts(model.model_id, str(saved))
+        _describe(Path(temporary), Model(run_id=run_id, model_id=model.model_id))
+        client.log_model_artifacts(model.model_id, temporary)
     client.log_outputs(run_id, [LoggedModelOutput(model.model_id, 0)])
     client.finalize_logged_model(model.model_id, "READY")
+
+
+def _describe(folder: Path, model: Model) -> None:
+    """Not `save_model`, which scans every installed package and copies the user's uv project."""
+    versions = library_versions()
+    requirements = [
+        f"{name}=={versions[name].partition('+')[0]}"
+        for name in ("regsearch", "torch", "pytorch-lightning", "mlflow")
+        if name in versions
+    ]
+    python, pip = versions["python"], ["-r requirements.txt"]
+    conda = {
+        "name": "regsearch",
+        "dependencies": [f"python={python}", "pip", {"pip": requirements}],
+    }
+    virtualenv = {"python": python, "build_dependencies": ["pip"], "dependencies": pip}
+    (folder / "requirements.txt").write_text("\n".join(requirements) + "\n")
+    # JSON is YAML.
+    (folder / "conda.yaml").write_text(json.dumps(conda | {"channels": ["conda-forge"]}, indent=1))
+    (folder / "python_env.yaml").write_text(json.dumps(virtualenv, indent=1))
+    mlflow.pyfunc.add_to_model(
+        model, __name__, data=_DATA, conda_env="conda.yaml", python_env="python_env.yaml"
+    )
+    model.save(str(folder / "MLmodel"))

@@ -1,7 +1,6 @@
 """A study's experiment and its parent run."""
 
 import hashlib
-import itertools
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -33,15 +32,16 @@ def open_experiment(
     client: MlflowClient, name: str, *, artifacts: str | None, mirror: Mirror
 ) -> Experiment:
     """A deleted experiment keeps its name and takes no runs. It stays deleted."""
-    for attempt in itertools.count(1):
-        candidate = name if attempt == 1 else f"{name}-{attempt}"
-        experiment = client.get_experiment_by_name(candidate)
-        if experiment is None:
-            # Without this tag the UI opens its view for language-model traces.
-            tags = {"mlflow.experimentKind": "custom_model_development"}
-            experiment = client.get_experiment(client.create_experiment(candidate, artifacts, tags))
-        if experiment.lifecycle_stage == "active":
-            break
+    candidate, attempt = name, 1
+    while (experiment := client.get_experiment_by_name(candidate)) and (
+        experiment.lifecycle_stage != "active"
+    ):
+        attempt += 1
+        candidate = f"{name}-{attempt}"
+    if experiment is None:
+        # Without this tag the UI opens its view for language-model traces.
+        tags = {"mlflow.experimentKind": "custom_model_development"}
+        experiment = client.get_experiment(client.create_experiment(candidate, artifacts, tags))
     if candidate != name:
         mirror.say(
             f"The MLflow experiment {name!r} was deleted, so this study is recorded in "

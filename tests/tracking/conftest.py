@@ -1,0 +1,69 @@
+import shutil
+from pathlib import Path
+
+import pytest
+from mlflow import MlflowClient
+
+from regsearch.tracking import study_copy
+from regsearch.tracking.store import Store, sqlite_uri
+from regsearch.tracking.tracker import Tracker
+from tests.servers import mlflow_server, postgres  # noqa: F401
+from tests.tracking.studies import HEADER
+
+
+class Workspace:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.uri: str | None = None
+        self.warnings: list[str] = []
+        self.trackers: list[Tracker] = []
+
+    @property
+    def client(self) -> MlflowClient:
+        uri = self.uri or sqlite_uri(self.path / "mlflow.db")
+        return MlflowClient(uri, registry_uri=uri)
+
+    def open(self, trials=(), *, study_id="one", name="study", header=HEADER) -> Tracker:
+        tracker = Tracker(workspace=self.path, uri=self.uri, name=name, warn=self.warnings.append)
+        tracker.open(study_id=study_id, header=header, trials=trials)
+        self.trackers.append(tracker)
+        return tracker
+
+    def record(self, trials=(), **options) -> tuple[str, str]:
+        tracker = self.open(trials, **options)
+        assert tracker.close(status="finished", timeout=120), self.warnings
+        return tracker.ids
+
+
+@pytest.fixture(autouse=True)
+def _brisk(monkeypatch):
+    monkeypatch.delenv("MLFLOW_TRACKING_URI", raising=False)
+    monkeypatch.setattr("regsearch.tracking.mirror.PACE", 0)
+    monkeypatch.setattr("regsearch.tracking.mirror.LONGEST_BACKOFF", 0.5)
+    monkeypatch.setattr("regsearch.tracking.tracker.RUNNING_DELAY", 0)
+    monkeypatch.setattr("regsearch.tracking.shared_storage.RUNNING_DELAY", 0)
+
+
+@pytest.fixture(scope="session")
+def empty_store(tmp_path_factory) -> Path:
+    folder = tmp_path_factory.mktemp("empty")
+    Store(folder, None).connect()
+    return folder / "mlflow.db"
+
+
+@pytest.fixture
+def workspace(tmp_path, empty_store):
+    made = Workspace(tmp_path / "my runs #1 (50%?) é")
+    made.path.mkdir()
+    shutil.copy(empty_store, made.path)
+    yield made
+    for tracker in made.trackers:
+        tracker.close(status="stopped", timeout=0)
+
+
+@pytest.fixture(params=["tables", "client"])
+def either(request, workspace, monkeypatch) -> Workspace:
+    """A workspace, once for each way of writing trials."""
+    if request.param == "client":
+        monkeypatch.setattr(study_copy, "schema_is_known", lambda file: False)
+    return workspace
