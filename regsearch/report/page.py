@@ -64,7 +64,7 @@ def _so_far(summary: Summary, trials: Sequence[TrialRecord]) -> Summary:
     kept = {"name", "status", "kind", "task", "objective", "space", "data", "folds"}
     now = Summary(
         **{name: getattr(summary, name) for name in kept},
-        trials=Counts(**Counter(trial.state for trial in trials)),
+        trials=Counts(**Counter[str](trial.state for trial in trials)),
     )
     scored = [(t.value, t) for t in trials if t.state == "complete" and t.value is not None]
     if scored:

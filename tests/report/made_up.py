@@ -100,7 +100,7 @@ def trials(count: int, columns: tuple[str, ...] = ("age", "income")) -> list[Tri
 def write_study(path: Path, result: Summary, records: list[TrialRecord]) -> StudyFolder:
     folder = StudyFolder(path)
     folder.write_summary(result)
-    folder.write_identity({"id": "0", "study": {"train": {"max_epochs": 8}}})
+    folder.write_identity({"id": "0", "study": {"train": {"max_epochs": 8}, "layers": {}}})
     file = JournalFile(folder.journal)
     storage = JournalStorage(file)
     storage.create_new_study([StudyDirection[result.objective.direction.upper()]], result.name)
