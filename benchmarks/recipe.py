@@ -220,7 +220,7 @@ def objective(trial: optuna.Trial, *, args: argparse.Namespace, data: Data, fold
     if args.pruner != "none":
         callbacks.append(Prune(trial))
     trainer = pl.Trainer(
-        accelerator="cpu",
+        accelerator=args.accelerator,
         precision=args.precision,
         max_epochs=args.epochs,
         logger=MLFlowLogger(NAME, f"trial-{trial.number}", f"sqlite:///{folder}/mlflow.db"),
@@ -275,7 +275,7 @@ def run_forked(jobs: Iterable[Callable[[], None]]) -> None:
 def summarize(data: Data, folder: Path) -> dict[str, Any]:
     """List the trials, and score the winner's best epoch on the test rows."""
     study = optuna.load_study(study_name=NAME, storage=f"sqlite:///{folder}/optuna.db")
-    winner = Network.load_from_checkpoint(folder / f"{study.best_trial.number}.ckpt").eval()
+    winner = Network.load_from_checkpoint(folder / f"{study.best_trial.number}.ckpt", "cpu").eval()
     with torch.no_grad():
         output = winner.layers(data.test_inputs).double()
     if data.classes is None:
@@ -315,6 +315,7 @@ def parse_arguments() -> argparse.Namespace:
     add("--depth", type=int, default=2)
     add("--batch-size", type=int, default=128)
     add("--precision", choices=["32-true", "bf16-mixed"], default="32-true")
+    add("--accelerator", choices=["cpu", "gpu"], default="cpu")
     add("--workers", type=int, default=os.cpu_count(), help="default: one per core")
     add("--seed", type=int, default=0)
     args = parser.parse_args()

@@ -113,7 +113,8 @@ def knobs() -> None:
 
 
 def main() -> None:
-    os.environ.setdefault("MLFLOW_DISABLE_TELEMETRY", "true")
+    for name in ("MLFLOW_DISABLE_TELEMETRY", "MLFLOW_DISABLE_AGENT_HINT"):
+        os.environ.setdefault(name, "true")
     try:
         app(prog_name="regsearch")
     except (InputError, StudyError) as error:

@@ -98,6 +98,8 @@ class Predictor:
         if self.schema.task == "regression":
             return pd.DataFrame({"prediction": mean[:, 0]}, index=index)
         classes = self.schema.classes
+        # Each network's probabilities sum to 1 only as nearly as float32 allows.
+        mean /= mean.sum(1, keepdims=True)
         frame = pd.DataFrame(mean, index=index, columns=[f"proba_{label}" for label in classes])
         frame.insert(0, "prediction", pd.Index(classes).take(mean.argmax(1)))
         return frame

@@ -1,0 +1,64 @@
+import numpy as np
+import pytest
+from scipy import stats
+from sklearn.metrics import log_loss
+
+from regsearch.search.ensemble import select
+from regsearch.search.statistics import compare_rows, compare_seeds, row_losses
+from regsearch.spec.study import Objective
+
+
+def compare(ours, theirs, y, blocks=None, **objective):
+    task = "regression" if y.dtype.kind == "f" else "classification"
+    return compare_rows(ours, theirs, y, objective=Objective(**objective), task=task, blocks=blocks)
+
+
+def test_log_loss_is_scikit_learns():
+    chance = np.random.default_rng(0)
+    shares, y = chance.dirichlet(np.ones(3), 50), chance.integers(3, size=50)
+    for truth in (y, np.eye(3)[y]):
+        assert row_losses(shares, truth, "classification").mean() == pytest.approx(
+            log_loss(y, shares)
+        )
+
+
+def test_the_interval_is_scipys_paired_bootstrap():
+    chance = np.random.default_rng(0)
+    y, ours, theirs = np.zeros(400), chance.normal(0, 0.8, (400, 1)), chance.normal(0, 1, (400, 1))
+    found = compare(ours, theirs, y)
+    gains = (theirs**2 - ours**2).ravel() / np.mean(theirs**2)
+    expected = stats.bootstrap((gains,), np.mean, method="percentile", rng=0).confidence_interval
+    assert (found.low, found.high) == pytest.approx(expected, abs=0.02)
+    assert found.gain == pytest.approx(gains.mean()) and found.clear
+
+
+def test_copies_of_a_row_in_one_group_add_no_certainty():
+    chance = np.random.default_rng(1)
+    ours, theirs = chance.normal(size=(2, 30, 1))
+    once = compare(ours, theirs, np.zeros(30))
+    blocks = np.arange(30).repeat(20)
+    copied = compare(ours[blocks], theirs[blocks], np.zeros(600), blocks)
+    assert (copied.low, copied.high, copied.over) == pytest.approx((once.low, once.high, "blocks"))
+
+
+def test_a_maximized_metric_gains_by_rising():
+    y = np.arange(100) % 2
+    right, blind = np.eye(2)[y], np.eye(2)[y * 0]
+    found = compare(right, blind, y, metric="val_accuracy", direction="maximize")
+    assert (found.ours, found.theirs, found.gain, found.clear) == (1, 0.5, 1, True)
+
+
+def test_the_interval_over_seeds_is_students():
+    ours, theirs = [1.0, 1.2, 0.9], [1.3, 1.25, 1.1]
+    found = compare_seeds(ours, theirs, Objective())
+    expected = np.array(stats.ttest_rel(theirs, ours).confidence_interval()) / np.mean(theirs)
+    assert (found.low, found.high) == pytest.approx(expected)
+    assert not compare_seeds([1.0], [2.0], Objective()).clear
+
+
+def test_the_ensemble_blends_models_whose_errors_cancel_and_leaves_out_a_bad_one():
+    errors = np.random.default_rng(0).normal(size=(7, 500))
+    errors[-1] += 5
+    weights = select(list(errors), lambda error: float(np.mean(error**2)))
+    assert weights.sum() == pytest.approx(1) and weights[-1] == 0
+    assert np.mean((weights @ errors) ** 2) < 0.25
