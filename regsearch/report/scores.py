@@ -11,7 +11,7 @@ from regsearch.results.records import TrialRecord
 from regsearch.results.summary import Summary
 from regsearch.spec.space import Choice, Fixed, OneOf, Range, leaves, parse_space
 
-# A browser draws about 20,000 SVG points a second, and more than this only hide each other.
+# More points than this hide each other, and make the page slow to draw.
 MOST_TRIALS, BEST_KEPT = 600, 100
 
 

@@ -13,6 +13,8 @@ from regsearch.results.records import TrialRecord
 from regsearch.results.summary import Summary
 
 FEWEST_POINTS, MOST_POINTS, MOST_COLUMNS = 3, 12, 40
+# Each sets the weights' scale, so where another varies it would drown the penalty's own effect.
+SHRINKING = ("l0", "l1", "l2", "weight_decay", "max_norm")
 
 
 def weights_section(summary: Summary, trials: Sequence[TrialRecord]) -> Section | None:
@@ -51,8 +53,9 @@ def _paths(knob: str, trials: Sequence[TrialRecord]) -> Chart | None:
     if len(bins) < FEWEST_POINTS:
         return None
     x = [median(trial.params[knob] for trial in group) for group in bins]
-    # Decay, the learning rate and norms set the weights' scale too, and would drown the penalty.
-    relative = len({repr(trial.params | {knob: 0}) for group in bins for trial in group}) > 1
+    others = [other for other in SHRINKING if other != knob]
+    mixes = {tuple(map(trial.params.get, others)) for group in bins for trial in group}
+    relative = len(mixes) > 1
     paths: dict[str, list[float | None]] = {}
     for place, group in enumerate(bins):
         norms: dict[str, list[float]] = {}

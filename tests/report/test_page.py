@@ -99,7 +99,7 @@ def test_a_users_objective_gets_a_plot_of_its_own(tmp_path):
     assert plots["val/f1"]["data"][0]["y"] == [0.1, 0.6]
 
 
-def test_paths_are_absolute_only_where_nothing_else_varies(tmp_path):
+def test_paths_are_absolute_only_where_nothing_else_shrinks_weights(tmp_path):
     records = [
         replace(record, params=PARAMS | {"l1": l1}, input_norms={"a": 4 * norm, "b": norm})
         for record, l1, norm in zip(
@@ -112,8 +112,8 @@ def test_paths_are_absolute_only_where_nothing_else_varies(tmp_path):
         return {t["text"]: t["y"] for t in figures(page)["Weight paths over l1"]["data"]}
 
     assert paths("alone") == {"a": [8, 4, 2], "b": [2, 1, 0.5]}
-    records[0].params["dropout"] = 0.5
-    assert paths("with dropout") == {"a": [1, 1, 1], "b": [0.25, 0.25, 0.25]}
+    records[0].params["weight_decay"] = 0.5
+    assert paths("with decay") == {"a": [1, 1, 1], "b": [0.25, 0.25, 0.25]}
 
 
 def test_a_large_study_is_thinned_but_keeps_its_winner(tmp_path):
