@@ -1,12 +1,14 @@
 """Deciding what each column of a file holds: numbers, dates, times of day or labels."""
 
-from dataclasses import dataclass, field
+import re
+from dataclasses import dataclass, field, replace
 from typing import Literal
 
 import numpy as np
 import pandas as pd
 
 from regsearch.data.dates import Dates, is_typed_date, read_clock, read_dates
+from regsearch.data.names import is_id_name
 from regsearch.data.numbers import Mark, Numbers, common_unit, read_numbers
 from regsearch.data.values import Labels, Spelling, as_text, first_cell, read_labels
 from regsearch.errors import InputError
@@ -17,6 +19,7 @@ MISTAKES = 0.1
 # Up to this many different numbers beside a recurring word are labels: 1, 2, 3, `4+`.
 FEW_NUMBERS = 10
 _SAMPLE = 1000
+_AMOUNT = re.compile(r"\W?\d[\d.,]* ?[^\d.,]{1,8}")
 
 
 @dataclass(frozen=True)
@@ -28,6 +31,7 @@ class Quantities:
     decimal: Mark = "."
     grouped: bool = False
     unit: str = ""
+    lenient: bool = False
     dayfirst: bool | None = None
 
 
@@ -81,8 +85,6 @@ class _Reader:
         """None, before the last try, for a column that needs the evidence of the others."""
         if is_typed_date(cells):
             return Quantities("date", read_dates(cells, None, self.spelling).values)
-        if cells.dtype.kind == "m":
-            return Quantities("number", cells.dt.total_seconds().to_numpy())
         mark, numbers = self._numbers(cells, "")
         unit = ""
         if numbers.unreadable.any() and np.isnan(numbers.values).all():
@@ -90,7 +92,8 @@ class _Reader:
             if unit and (forced or cells.nunique() > FEW_NUMBERS):
                 mark, numbers = self._numbers(cells, unit)
         if not numbers.unreadable.any() or forced:
-            return self._settle_mark(cells, mark, numbers, unit, last_try)
+            column = self._settle_mark(cells, mark, numbers, unit, last_try)
+            return column and replace(column, lenient=forced)
         self._refuse_broken_numbers(cells, numbers)
         if self._looks_like_dates(cells):
             return self._dates(cells, last_try)
@@ -99,7 +102,14 @@ class _Reader:
             clock = read_clock(cells, self.spelling)
             _refuse_mistakes(cells, clock, "times of day")
             return Quantities("time of day", clock.values)
-        return read_labels(cells, self.spelling)
+        labels = read_labels(cells, self.spelling)
+        amounts = sum(bool(_AMOUNT.fullmatch(key)) for key in labels.keys)
+        if amounts > max(FEW_NUMBERS, len(labels.keys) / 2):
+            self.notes.append(
+                f"Column {cells.name!r} was read as labels: its numbers have different units or "
+                "words beside them. To use it as a quantity, write it in one unit."
+            )
+        return labels
 
     def _numbers(self, cells: pd.Series, unit: str) -> tuple[Mark, Numbers]:
         mark = self.spec.decimal or "."
@@ -124,7 +134,8 @@ class _Reader:
                 return None
             mark = self._mark_by_evidence(cells, numbers)
             numbers = read_numbers(cells, mark, self.spelling, unit)
-        if cells.dtype == "str" and as_text(cells.iloc[:_SAMPLE]).str.fullmatch(r"0\d{3,}").any():
+        could_be_codes = cells.dtype == "str" and not numbers.proven
+        if could_be_codes and as_text(cells.iloc[:_SAMPLE]).str.fullmatch(r"0\d{3,}").any():
             self.notes.append(
                 f"Column {cells.name!r} has leading zeros and was read as numbers. If they are "
                 "codes, list it under data.categorical."
@@ -154,18 +165,20 @@ class _Reader:
     def _refuse_broken_numbers(self, cells: pd.Series, numbers: Numbers) -> None:
         """Numbers with a few words among them must never train as categories."""
         readable = ~np.isnan(numbers.values)
-        if not readable.any():
+        if not readable.any() or is_id_name(cells.name):
             return
-        words = cells[numbers.unreadable]
+        words = as_text(cells[numbers.unreadable])
         share = len(words) / (len(words) + readable.sum())
-        if len(np.unique(numbers.values[readable])) <= FEW_NUMBERS:
-            has_decimals = (numbers.values[readable] % 1 > 0).any()
-            broken = share <= 0.5 if has_decimals else len(words) == 1 and share <= MISTAKES
-        else:
+        many = len(np.unique(numbers.values[readable])) > FEW_NUMBERS
+        if share <= 0.5 and (np.modf(numbers.values[readable])[0] != 0).any():
+            broken = many or share <= 2 * MISTAKES or words.str.fullmatch(r"[\d.,+-]+").all()
+        elif many:
             broken = share <= MISTAKES or words.nunique() <= 3
+        else:
+            broken = len(words) == 1 and share <= MISTAKES
         if broken:
             raise _mistake(cells, numbers.unreadable, "numbers")
-        if share < 0.5:
+        if many or share < 0.5:
             self.notes.append(
                 f"{first_cell(cells, numbers.unreadable)}, so it was read as labels, though "
                 f"{1 - share:.0%} of it is numbers. data.numeric reads it as numbers."

@@ -16,9 +16,11 @@ _MONTH = (
     r"|sep(?:t|tember)?|oct(?:ober)?|nov(?:ember)?|dec(?:ember)?)\.?"
 )
 _DAY = r"\d{1,2}(?:st|nd|rd|th|\.)?"
+_DAY_AND_MONTH = rf"(?:{_DAY}[- /]?{_MONTH}|{_MONTH}[- /]{_DAY})"
 _NAMED = (
-    rf"(?i:(?:[a-z]{{3,9}},? )?(?:(?:{_DAY}[- /]?{_MONTH}|{_MONTH}[- /]{_DAY}),?[- /]?(?:\d{{4}}|\d{{2}})"
-    rf"|{_MONTH}[- /]\d{{4}}){_TIME})"
+    rf"(?i:(?:[a-z]{{3,9}},? )?"
+    rf"(?:{_DAY_AND_MONTH},?[- /](?:\d{{4}}|\d{{2}})"
+    rf"|\d\d{_MONTH}\d{{4}}|{_MONTH}[- /]\d{{4}}){_TIME})"
 )
 _CLOCK = r"^(\d{1,2})(?::|\.(?=\d\d\.))([0-5]\d)(?:[:.]([0-5]\d(?:\.\d+)?))? ?([AaPp][Mm])?$"
 

@@ -3,6 +3,7 @@
 import csv
 import gzip
 import io
+import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -15,37 +16,38 @@ import pyarrow.csv
 from charset_normalizer import from_bytes
 
 from regsearch.data.layout import HEAD_ROWS, Layout, Row, Table, cut_out, find_header, names_found
-from regsearch.data.limits import check_file, largest_file
+from regsearch.data.limits import check_file
 from regsearch.data.names import counted, listed
 from regsearch.errors import InputError
 
 SEPARATORS = (",", ";", "\t", "|", " ")
-# Those that spreadsheets and editors write. The rest only add wrong guesses on short files.
-ENCODINGS = (
-    *("utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32"),
-    *("cp1252", "cp1250", "cp1251", "cp1253", "cp1254", "cp1255", "cp1256"),
-    *("gb18030", "big5", "cp932", "cp949"),
-)
+# Those that spreadsheets and editors write. One Latin code page only: a table has too few words
+# to tell Western from Central European or Turkish, and Spanish would be taken for Polish.
+WESTERN = ("utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32", "cp1252")
+ENCODINGS = (*WESTERN, "cp1251", "cp1253", "cp1255", "cp1256", "gb18030", "big5", "cp932", "cp949")
+# How zip (and so xlsx), xls, gzip and parquet files start.
+_BINARY_FILES = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0", b"\x1f\x8b", b"PAR1\x15")
 _BATCH_ROWS = 20_000
 
 
 def read_delimited(
     path: Path, layout: Layout, wanted: Sequence[str], encodings: Sequence[str], *, keep_empty: bool
 ) -> Table:
-    text, encoding = _decode(path, [layout.encoding] if layout.encoding else encodings)
+    text, encoding = _decode(path, layout.encoding, encodings)
     # The default of 128 KB would refuse a long document in a text column.
     csv.field_size_limit(2**31 - 1)
-    head_rows = HEAD_ROWS + (layout.header or 0)
-    separator = layout.separator or max(
-        SEPARATORS, key=lambda mark: _fitness(list(islice(_rows(text, mark), head_rows)), wanted)
-    )
-    head = list(islice(_rows(text, separator), head_rows))
+    heads = {
+        separator: list(islice(_rows(text, separator), HEAD_ROWS + (layout.header or 0)))
+        for separator in ([layout.separator] if layout.separator else SEPARATORS)
+    }
+    separator = max(heads, key=lambda candidate: _fitness(heads[candidate], wanted))
+    head = heads[separator]
     header = find_header(head, wanted, layout.header)
     below = [cells for line, cells in head if line > header[0]]
-    if len(below) > 1 and all(len(row) == len(header[1]) + 1 and row[-1] for row in below):
-        if not all(row[0].strip().isdigit() for row in below) and b'"' not in text[:1]:
-            raise _too_many_cells(next(row for row in head if row[0] > header[0]), header)
-        # R writes row names with no header cell above them.
+    # R writes row names with no header cell above them. A bare decimal comma would look the same.
+    longer = all(len(cells) == len(header[1]) + 1 and cells[-1] for cells in below)
+    named = 1 < len({cells[0] for cells in below}) == len(below)
+    if longer and named and (separator != "," or text.startswith(b'"')):
         header = header[0], ["", *header[1]]
     start = next((line for line, _ in head if line > header[0]), header[0] + 1)
 
@@ -53,29 +55,40 @@ def read_delimited(
     body = _regular_body(text, separator, start, len(header[1]))
     if body is None:
         body, notes = _irregular_body(text, separator, header, layout.skip_lines)
-    del text
+    if not layout.encoding and not encoding.startswith("utf"):
+        notes.append(f"Decoded as {encoding}. If letters look wrong, set data.encoding.")
     found = layout.model_copy(update={"encoding": encoding, "separator": separator})
     table = cut_out(body, head, header, found, keep_empty=keep_empty)
     return replace(table, notes=(*table.notes, *notes))
 
 
-def _decode(path: Path, encodings: Sequence[str]) -> tuple[bytes, str]:
+def _decode(path: Path, encoding: str | None, likely: Sequence[str]) -> tuple[bytes, str]:
     """The file as UTF-8, and the encoding that it had."""
     check_file(path, path.stat().st_size)
+    pieces, size = [], 0
     with gzip.open(path) if path.suffix.lower() == ".gz" else path.open("rb") as file:
-        raw = bytearray()
         while piece := file.read(1 << 24):
-            raw += piece
-            if len(raw) > largest_file():
-                check_file(path, len(raw))
-    # Tables are full of punctuation, which the default threshold takes for a wrong decoding.
-    match = from_bytes(raw, cp_isolation=list(encodings), threshold=10).best()
-    if match is None:
-        raise InputError(f"It is not text in {listed(encodings, 3)}. Set data.encoding.")
-    text = str(match).lstrip("\ufeff").rstrip("\x1a\0").encode()
-    if b"\0" in text[:4096]:
-        raise InputError("It is not a text file. Give it its real suffix, or set data.encoding.")
-    return text, match.encoding
+            pieces.append(piece)
+            check_file(path, size := size + len(piece))
+    raw = b"".join(pieces)
+    pieces.clear()
+    if raw.startswith(_BINARY_FILES):
+        raise InputError("It is not text. Give it its real suffix, such as .xlsx, .parquet or .gz.")
+    if encoding is None:
+        if likely == ENCODINGS and (raw.isascii() or not re.search(rb"[\x80-\xff]{3}", raw)):
+            # With no word in another script, the one °C in a header would be taken for Chinese.
+            likely = WESTERN
+        # Tables are full of punctuation, which the default threshold takes for a wrong decoding.
+        matches = from_bytes(raw, cp_isolation=list(likely), threshold=10)
+        # Other bytes are hardly ever valid UTF-8 by chance, however odd the text looks.
+        fitting = [name for match in matches for name in match.could_be_from_charset]
+        encoding = "utf_8" if "utf_8" in fitting or not fitting else fitting[0]
+        del matches
+    try:
+        text = raw.decode(encoding).lstrip("\ufeff").rstrip("\x1a")
+    except (LookupError, UnicodeError) as error:
+        raise InputError(f"It cannot be read as text ({error}). Set data.encoding.") from None
+    return text.replace("\0", "").encode(), encoding
 
 
 def _rows(text: bytes, separator: str, *, strict: bool = False) -> Iterator[Row]:
@@ -101,15 +114,11 @@ def _fitness(head: Sequence[Row], wanted: Sequence[str]) -> tuple[int, bool, flo
     """How well a separator cut these rows."""
     if not head:
         return 0, False, 0
-    found, header = max(((names_found(cells, wanted), cells) for _, cells in head), key=_first)
+    found, width = max((names_found(cells, wanted), len(cells)) for _, cells in head)
     widths = Counter(len(cells) for _, cells in head)
-    width = len(header) if found else widths.most_common(1)[0][0]
+    width = width if found else widths.most_common(1)[0][0]
     share = widths[width] / len(head)
     return found, width > 1 and share > 0.5, round(share, 1)
-
-
-def _first(pair: tuple[int, list[str]]) -> tuple[int, int]:
-    return pair[0], len(pair[1])
 
 
 def _regular_body(text: bytes, separator: str, start: int, width: int) -> pd.DataFrame | None:

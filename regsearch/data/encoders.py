@@ -42,6 +42,8 @@ class Number(Encoder):
     decimal: Mark = "."
     grouped: bool = False
     unit: str = ""
+    # Whether a cell that is not a number is missing, as `data.numeric` asks, or a mistake.
+    lenient: bool = False
     # The feature is (value - offset) / divisor: a change of origin and unit that float32 needs.
     offset: float = 0.0
     divisor: float = 1.0
@@ -62,6 +64,8 @@ class Number(Encoder):
             other = read_numbers(cells, OTHER_MARK[self.decimal], spelling, self.unit)
             if not other.unreadable.any():
                 return other.values
+            if self.lenient:
+                return numbers.values
             unreadable = min(numbers.unreadable, other.unreadable, key=np.sum)
             raise InputError(f"{first_cell(cells, unreadable)}, which must hold numbers.")
         if doubtful and numbers.ambiguous.any():

@@ -8,6 +8,7 @@ import pandas as pd
 
 from regsearch.data.columns import Column, Quantities, read_columns, spelling_of
 from regsearch.data.fitting import is_identifier, numbers_rows
+from regsearch.data.names import UNNAMED
 from regsearch.data.sources import Roles, Rows
 from regsearch.data.target import Target, missing_note, read_target, require_variety
 from regsearch.data.values import Labels, Spelling, as_text, first_cell, read_labels
@@ -68,10 +69,13 @@ def read_examples(rows: Rows, roles: Roles, spec: DataSpec) -> Examples:
     cells = frame[roles.target]
     if roles.target in roles.categorical:
         columns[roles.target] = read_labels(cells, spelling, missing=frozenset({""}))
-    target = read_target(cells, columns[roles.target], roles.task, spelling)
+    target = read_target(
+        cells, columns[roles.target], roles.task, spelling, of_images=rows.images is not None
+    )
 
     for name in features:
-        if name not in roles.numeric and numbers_rows(name, columns[name]):
+        unnamed = name == UNNAMED.format(1) and spec.header != 0
+        if name not in roles.numeric and numbers_rows(columns[name], unnamed=unnamed):
             left_out[name] = "it numbers the rows"
     known = ~target.missing
     if not known.all():

@@ -37,7 +37,8 @@ def fit_features(
 ) -> Features:
     """`schema` so far describes the file and the target. Only `rows` inform what is added."""
     left_out = dict(examples.left_out)
-    readings, notes = [], []
+    readings: list[ColumnReading] = []
+    notes: list[str] = []
     if examples.images is not None:
         shape, as_bytes = image_shape(examples.images), examples.images.dtype == np.uint8
         schema = schema.model_copy(update={"image_shape": shape, "image_bytes": bool(as_bytes)})

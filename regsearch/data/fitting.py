@@ -1,6 +1,5 @@
 """Choosing a column's features from the training rows, or leaving the column out."""
 
-import re
 from dataclasses import dataclass
 from typing import Literal
 
@@ -8,17 +7,13 @@ import numpy as np
 
 from regsearch.data.columns import Column, Quantities
 from regsearch.data.encoders import Category, Date, Number
-from regsearch.data.names import counted, listed
+from regsearch.data.names import counted, is_id_name, listed
 from regsearch.data.values import Labels
 
 # A value this many times the range of the middle 98% away from the median is pointed out.
 OUTLIER_RANGES = 1000
 # With fewer rows, distinct values and runs of numbers say nothing about a column.
 _FEW_ROWS = 10
-_ID_NAME = re.compile(
-    r"(?i:(.*[ _.-])?(id|uuid|guid)|id[ _.-].*|index|idx|row ?(id|number|names?)?"
-    r"|unnamed: \d+|编号|序号)|.*[a-z](Id|ID)"
-)
 
 
 @dataclass(frozen=True)
@@ -38,19 +33,17 @@ class Fitted:
     notes: tuple[str, ...] = ()
 
 
-def numbers_rows(name: str, column: Column) -> bool:
+def numbers_rows(column: Column, *, unnamed: bool) -> bool:
     """Whether a column only numbers the rows of its file, and so says nothing about them."""
     if not isinstance(column, Quantities) or column.kind != "number":
         return False
     values = column.values
     if len(values) < _FEW_ROWS or not np.isfinite(values).all() or (values % 1).any():
         return False
-    # Years count up too, but not from one.
-    counts_up = (
-        values[0] in (0, 1) and (np.diff(values) > 0).all() and values[-1] < 1.2 * len(values)
-    )
-    unnamed = name == "column 1" and len(np.unique(values)) == len(values)
-    return bool(counts_up or unnamed)
+    least, most = values.min(), values.max()
+    # Years count up too, but not from one. A few rows may have been deleted since.
+    counts = least in (0, 1) and most < 1.2 * len(values)
+    return bool(counts or unnamed) and len(np.unique(values)) == len(values)
 
 
 def is_identifier(name: str, column: Column, rows: np.ndarray) -> bool:
@@ -58,7 +51,7 @@ def is_identifier(name: str, column: Column, rows: np.ndarray) -> bool:
     if isinstance(column, Labels):
         codes = column.codes[rows][~column.missing[rows]]
         return len(codes) >= _FEW_ROWS and 2 * len(np.unique(codes)) > len(codes) + _FEW_ROWS
-    if column.kind != "number" or not _ID_NAME.fullmatch(name) or len(rows) < _FEW_ROWS:
+    if column.kind != "number" or not is_id_name(name) or len(rows) < _FEW_ROWS:
         return False
     values = column.values[rows]
     values = values[np.isfinite(values)]
@@ -110,6 +103,7 @@ def _fit_number(name: str, column: Quantities, known: np.ndarray, missing: int) 
         decimal=column.decimal,
         grouped=column.grouped,
         unit=column.unit,
+        lenient=column.lenient,
         offset=offset,
         divisor=divisor,
         flag=not missing and bool(((known == 0) | (known == 1)).all()),
@@ -150,9 +144,9 @@ def _fit_category(name: str, column: Labels, rows: np.ndarray, limit: int) -> Fi
         # The flag marks the rarer level, so that an unseen label counts as the usual one.
         kept = seen[1:]
     else:
-        kept = seen[counts[seen] >= np.clip(len(rows) // 1000, 2, 10)][:limit]
+        kept = seen[counts[seen] >= np.clip(len(rows) // 1000, 2, 5)][:limit]
     if not len(kept):
-        return Fitted(None, "no label repeats")
+        return Fitted(None, "every label is rare")
     shown = [column.spellings[code][0] if column.keys[code] else "(missing)" for code in seen]
     detail = f"{counted(len(seen), 'level')}: {listed(shown, 4)}"
     if len(seen) > max(2, len(kept)):
@@ -160,8 +154,8 @@ def _fit_category(name: str, column: Labels, rows: np.ndarray, limit: int) -> Fi
     notes = case_notes(name, column)
     if len(kept) == limit < len(seen) > 2:
         notes += (
-            f"Column {name!r} has {len(seen):,} different labels; all but the {limit} most frequent "
-            "are pooled (data.max_categories). For sentences, use data.text.",
+            f"Column {name!r} has {len(seen):,} different labels; all but the {limit} most "
+            "frequent are pooled (data.max_categories). For sentences, use data.text.",
         )
     return Fitted(
         Category(name=name, levels=tuple(sorted(column.keys[c] for c in kept))), detail, notes

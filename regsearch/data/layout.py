@@ -1,5 +1,6 @@
-"""Where the table is in a file: which row is its header, and which rows and columns are not data."""
+"""Where the table is in a file: its header, and the rows and columns that are not data."""
 
+import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from statistics import median
@@ -9,6 +10,7 @@ import pandas as pd
 from pydantic import BaseModel, ConfigDict
 
 from regsearch.data.names import counted, distinct_names, listed, loose, quoted
+from regsearch.data.values import MISSING_NUMBERS
 from regsearch.errors import InputError
 
 # The header is looked for in this many rows.
@@ -16,6 +18,8 @@ HEAD_ROWS = 100
 # What is left in an empty cell of a file that was saved again with another separator.
 _FILLER = " \t\xa0,;"
 _TOTALS = r"(grand )?(totals?|totale|sum|summe|gesamt|average|mean|合计|总计|合計|итого):?"
+
+_NUMBER = re.compile(r"[^\w\s]{0,2}[\d.,]*\d([eE][+-]?\d+)?\W?")
 
 # A line or row number, and the cells found there.
 Row = tuple[int, list[str]]
@@ -59,11 +63,11 @@ def find_header(head: Sequence[Row], wanted: Sequence[str], line: int | None) ->
         raise InputError(f"data.header is {line}, but line {line} is empty or past the end.")
     usual = median(_filled(cells) for _, cells in filled)
     wide = [row for row in filled if 2 * _filled(row[1]) > usual]
-    # The first of the best, and so the first wide row where none has a wanted name.
-    best = max(wide, key=lambda row: names_found(row[1], wanted))
+    found = [(names_found(cells, wanted), (line, cells)) for line, cells in wide]
+    most = max(count for count, _ in found)
+    first, *others = (row for count, row in found if count == most)
     # A caption such as `Target,price` names a column too, but in fewer cells.
-    same = [row for row in wide if 0 < names_found(row[1], wanted) == names_found(best[1], wanted)]
-    return best if not same or _filled(best[1]) >= usual - 1 else same[min(1, len(same) - 1)]
+    return others[0] if most and others and _filled(first[1]) < usual - 1 else first
 
 
 def cut_out(
@@ -83,7 +87,8 @@ def cut_out(
     used = [
         position
         for position, name in enumerate(written)
-        if name.strip(_FILLER) or not _empty(body.iloc[:, position]).all()
+        # With no header, a column is known by its place alone, so each must keep it.
+        if not header[0] or name.strip(_FILLER) or not _empty(body.iloc[:, position]).all()
     ]
     names = distinct_names(written)
     body = body.iloc[:, used].set_axis([names[position] for position in used], axis="columns")
@@ -95,7 +100,9 @@ def cut_out(
     empty[lonely] = _empty(body.iloc[lonely, 0])
     repeated = _rows_where(body, [written[position] for position in used]) & ~empty
     remarks = _remarks(body, lonely & ~empty, empty, repeated)
-    for mask, what in ((repeated, "the header again"), (remarks, "a title, footnote or total")):
+    units = _units(body)
+    kinds = {"units": units, "the header again": repeated, "a title, footnote or total": remarks}
+    for what, mask in kinds.items():
         if mask.any():
             first = next(cell for cell in body[mask].iloc[0] if cell.strip())
             notes.append(f"Left out {unit} {listed(body.index[mask])}: {what} ({quoted(first)}).")
@@ -103,7 +110,7 @@ def cut_out(
         # One empty row is a row whose values are all missing; a run at the end is padding.
         padding = np.logical_and.accumulate((empty | remarks)[::-1])[::-1]
         empty = padding if padding.sum() > 1 else np.zeros_like(empty)
-    unwanted = empty | repeated | remarks
+    unwanted = empty | units | repeated | remarks
     return Table(body[~unwanted] if unwanted.any() else body, layout, tuple(notes))
 
 
@@ -128,6 +135,21 @@ def _rows_where(body: pd.DataFrame, cells: Sequence[str]) -> np.ndarray:
     return mask
 
 
+def _units(body: pd.DataFrame) -> np.ndarray:
+    """A mask of the first row, if it holds no number and has words above columns of numbers."""
+    mask = np.zeros(len(body), bool)
+    first = [cell.strip() for cell in body.iloc[0]]
+    if len(body) > 3 and not any(_NUMBER.fullmatch(cell) for cell in first):
+        over_numbers = [
+            position
+            for position, cell in enumerate(first)
+            if cell.lower() not in MISSING_NUMBERS
+            and all(_NUMBER.fullmatch(below.strip()) for below in body.iloc[1:4, position])
+        ]
+        mask[0] = len(over_numbers) > 1 or all(re.fullmatch(":?-{3,}:?", cell) for cell in first)
+    return mask
+
+
 def _remarks(
     body: pd.DataFrame, lonely: np.ndarray, empty: np.ndarray, repeated: np.ndarray
 ) -> np.ndarray:
@@ -142,8 +164,9 @@ def _remarks(
             remarks[row] = lonely[row]
             row -= 1
         if row > 1:
-            label = body.iloc[row, :2].str.strip().str.lower()
-            for position in np.flatnonzero(label.str.fullmatch(_TOTALS)):
+            cells = body.iloc[row].str.strip().str.lower()
+            position = int(np.argmax((cells != "").to_numpy()))
+            if re.fullmatch(_TOTALS, cells.iloc[position]):
                 # A category that is called `total` would be in other rows too.
                 column = body.iloc[:, position]
                 remarks[row] |= (column == column.iloc[row]).sum() <= 1 + repeated.sum()
@@ -156,4 +179,5 @@ def _is_remark(first: pd.Series, row: int, empty: np.ndarray) -> bool:
     set_apart = empty[row - 1] or first.index[row] - first.index[row - 1] > 1
     usual_words = first.iloc[: min(row, HEAD_ROWS)].str.strip().str.count(" ").median()
     has_words = any(character.isalpha() for character in cell)
-    return has_words and bool(set_apart or cell[0] in "#*(" or cell.count(" ") > usual_words)
+    is_sentence = has_words and bool(set_apart or cell.count(" ") > usual_words)
+    return is_sentence or cell.startswith(("# ", "*", "```"))

@@ -31,7 +31,7 @@ def leak_notes(columns: dict[str, Column], y: np.ndarray, rows: np.ndarray) -> l
             change = np.mean(steps**2)
         else:
             # Even a perfect column has to pass from each class to the next.
-            change = max(0, np.count_nonzero(steps) - len(np.unique(y)) + 1) / len(steps)
+            change = max(0, int(np.count_nonzero(steps)) - len(np.unique(y)) + 1) / len(steps)
         if change < (1 - GIVEAWAY) * by_chance:
             notes.append(
                 f"Column {name!r} all but gives away the target. If it will not be known when "

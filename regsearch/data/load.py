@@ -175,12 +175,16 @@ def _fingerprint(x: Any, y: np.ndarray, schema: Schema, splits: Splits) -> str:
     for start in range(0, len(development), _HASHED_ROWS):
         rows = development[start : start + _HASHED_ROWS]
         block = x[rows]
-        for part in (block.indptr, block.indices) if schema.kind == "text" else (block,):
-            digest.update(np.ascontiguousarray(part))
-        digest.update(y[rows])
+        for part in (
+            (block.indptr.astype(np.int64), block.indices.astype(np.int64))
+            if schema.kind == "text"
+            else (block,)
+        ):
+            digest.update(part.tobytes())
+        digest.update(y[rows].tobytes())
     for fold in splits.folds:
         for rows in (fold.train, fold.validation):
-            digest.update(np.append(np.searchsorted(development, rows), -1).astype(np.int64))
+            digest.update(np.append(np.searchsorted(development, rows), -1).tobytes())
     return digest.hexdigest()[:16]
 
 

@@ -1,11 +1,16 @@
 """Column names: matching them as a person would, and listing them in messages."""
 
+import re
 import unicodedata
 from collections.abc import Iterable, Sequence
 
 from regsearch.errors import InputError, did_you_mean
 
 UNNAMED = "column {}"
+_ID_NAME = re.compile(
+    r"(?i:(.*[ _.-])?(id|uuid|guid)|id[ _.-].*|index|idx|row ?(id|number|names?)?"
+    r"|unnamed: \d+|编号|序号)|.*[a-z](Id|ID)"
+)
 
 
 def tidy(name: object) -> str:
@@ -16,6 +21,10 @@ def tidy(name: object) -> str:
 
 def loose(name: object) -> str:
     return tidy(str(name).replace("_", " ")).casefold()
+
+
+def is_id_name(name: object) -> bool:
+    return bool(_ID_NAME.fullmatch(str(name)))
 
 
 def distinct_names(header: Iterable[object]) -> list[str]:

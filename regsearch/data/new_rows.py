@@ -1,5 +1,6 @@
 """Reading rows to predict, and writing the predictions."""
 
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -8,7 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from regsearch.data.arrays import pick, read_arrays
-from regsearch.data.delimited import ENCODINGS
+from regsearch.data.delimited import ENCODINGS, SEPARATORS
 from regsearch.data.layout import Layout, Table
 from regsearch.data.schema import Schema
 from regsearch.data.tables import PARQUET, WORKBOOKS, read_table, reading
@@ -34,12 +35,15 @@ def read_new_rows(path: Path, schema: Schema) -> pd.DataFrame | np.ndarray:
 def read_table_like(path: Path, schema: Schema, *, keep_empty: bool) -> Table:
     """Another file with the columns of the training file. Its separator and titles may differ."""
     trained = schema.layout
-    custom = trained.separator if trained.separator not in (",", ";", "\t", "|", " ") else None
+    custom = trained.separator if trained.separator not in SEPARATORS else None
     layout = Layout(header=0 if trained.header == 0 else None, separator=custom)
     # A row or two is too little to tell one legacy encoding from another.
     legacy = trained.encoding and not trained.encoding.startswith("utf")
     encodings = ["utf_8", "utf_16", str(trained.encoding)] if legacy else ENCODINGS
     table = read_table(path, layout, schema.columns, encodings=encodings, keep_empty=keep_empty)
+    if trained.header == 0 and table.frame.shape[1] == len(schema.array_columns):
+        # With no target among them, the columns after it have moved up by one.
+        table = replace(table, frame=table.frame.set_axis(schema.array_columns, axis="columns"))
     with reading(path):
         schema.find_columns(table.frame)
     return table

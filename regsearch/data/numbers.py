@@ -1,7 +1,7 @@
 """Numbers as people write them: either decimal mark, thousands, currencies and percentages."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 import numpy as np
@@ -18,6 +18,8 @@ _SPACES = " \xa0\u202f\u2009"
 _CURRENCY = rf"[{_SPACES}]*(?:R\$|US\$|[$€£¥₹₩₽]|\b(?:USD|EUR|GBP|CHF)\b)[{_SPACES}]*"
 # 1,234 or 1.234: a thousand and more, or a little over one.
 _EITHER = r"[+-]?[1-9]\d{0,2}[.,]\d{3}"
+_FULL_WIDTH = str.maketrans("０１２３４５６７８９．，－＋％", "0123456789.,-+%")
+_FIRST_CELLS = 100
 
 
 @dataclass(frozen=True)
@@ -42,42 +44,53 @@ def is_typed_number(cells: pd.Series) -> bool:
 
 def read_numbers(cells: pd.Series, mark: Mark, spelling: Spelling, unit: str = "") -> Numbers:
     none = np.zeros(len(cells), bool)
+    if cells.dtype.kind == "m":
+        cells = cells.dt.total_seconds()
     if is_typed_number(cells):
         numbers = Numbers(cells.to_numpy(np.float64, na_value=np.nan), none, none)
     else:
         text = as_text(cells)
         if unit:
             text = text.str.removesuffix(unit).str.strip()
-        numbers = (_plain(text) if mark == "." else None) or _written(text, mark, spelling)
+        numbers = _plain(text, mark, spelling) or _written(text, mark, spelling)
     codes = [float(word) for word in spelling.missing if re.fullmatch(r"-?\d+(\.\d+)?", word)]
     if codes:
-        values = np.where(np.isin(numbers.values, codes), np.nan, numbers.values)
-        return Numbers(
-            values, numbers.unreadable, numbers.ambiguous, numbers.proven, numbers.grouped
+        return replace(
+            numbers, values=np.where(np.isin(numbers.values, codes), np.nan, numbers.values)
         )
     return numbers
 
 
-def _plain(text: pd.Series) -> Numbers | None:
-    """The fast way, for a column that a program wrote."""
+def _plain(text: pd.Series, mark: Mark, spelling: Spelling) -> Numbers | None:
+    """The fast way, for a column of bare numbers and missing values."""
     cells = pa.array(text)
+    if mark == ",":
+        if pc.any(pc.match_substring(cells, ".")).as_py():
+            return None
+        cells = pc.replace_substring(cells, ",", ".")
+    missing = spelling.is_missing(text)
+    cells = pc.if_else(missing, None, cells) if missing.any() else cells
     try:
-        values = pc.cast(pc.if_else(pc.equal(cells, ""), None, cells), pa.float64())
+        # Failing is slow, so a few cells go first.
+        pc.cast(cells[:_FIRST_CELLS], pa.float64())
+        values = pc.cast(cells, pa.float64()).to_numpy(zero_copy_only=False)
     except pa.ArrowInvalid:
         return None
     none = np.zeros(len(text), bool)
-    pointed = text.str.contains(".", regex=False).to_numpy()
-    # The first few cells nearly always prove the mark, which saves a pattern match on the rest.
-    for sample in (np.flatnonzero(pointed)[:100], np.flatnonzero(pointed)):
-        if not text.iloc[sample].str.fullmatch(_EITHER).all():
-            return Numbers(values.to_numpy(zero_copy_only=False), none, none, proven=True)
-    return Numbers(values.to_numpy(zero_copy_only=False), none, pointed)
+    marked = np.asarray(pc.match_substring(cells, ".").fill_null(False))
+    # The first few nearly always prove the mark, which saves a pattern match on the rest.
+    for rows in (np.flatnonzero(marked)[:_FIRST_CELLS], np.flatnonzero(marked)):
+        if len(rows) and not text.iloc[rows].str.fullmatch(_EITHER).all():
+            return Numbers(values, none, none, proven=True)
+    return Numbers(values, none, marked)
 
 
 def _written(cells: pd.Series, mark: Mark, spelling: Spelling) -> Numbers:
     codes, distinct = pd.factorize(cells)
     text = pd.Series(distinct, dtype="str")
     missing = spelling.is_missing(text)
+    if text.str.contains("[０-９]").any():
+        text = text.str.translate(_FULL_WIDTH)
     text = (
         text.str.replace(r'^="(.*)"$|^\'(.*)$', r"\1\2", regex=True)
         .str.replace(_CURRENCY, "", regex=True)
@@ -108,11 +121,11 @@ def _written(cells: pd.Series, mark: Mark, spelling: Spelling) -> Numbers:
 
 def _grammar(mark: Mark) -> str:
     point, group = re.escape(mark), f"[{OTHER_MARK[mark]}{_SPACES}'’]"
-    # Groups of two before the last are India's: 12,34,567.
-    whole = rf"(?:[0-9]+|[1-9][0-9]{{0,2}}(?:{group}[0-9]{{3}})+|[1-9][0-9]?(?:,[0-9]{{2}})+,[0-9]{{3}})"
-    if mark == ",":
-        whole = rf"(?:[0-9]+|[1-9][0-9]{{0,2}}(?:{group}[0-9]{{3}})+)"
-    number = rf"(?:{whole}(?:{point}[0-9]*)?|{point}[0-9]+)(?:[eE][+-]?[0-9]+)?"
+    whole = rf"[0-9]+|[1-9][0-9]{{0,2}}(?:{group}[0-9]{{3}})+"
+    if mark == ".":
+        # India's groups of two: 12,34,567.
+        whole += r"|[1-9][0-9]?(?:,[0-9]{2})+,[0-9]{3}"
+    number = rf"(?:(?:{whole})(?:{point}[0-9]*)?|{point}[0-9]+)(?:[eE][+-]?[0-9]+)?"
     return rf"[+-]?(?:{number}|(?i:inf|infinity))"
 
 

@@ -53,8 +53,8 @@ class Schema(BaseModel):
             fields = json.loads(text)
             if fields["format"] != FORMAT:
                 raise InputError(
-                    f"The saved schema has format {fields['format']}, and this version of regsearch "
-                    f"reads format {FORMAT}. Use the version that ran the study."
+                    f"The saved schema has format {fields['format']}, and this version of "
+                    f"regsearch reads format {FORMAT}. Use the version that ran the study."
                 )
             return cls.model_validate(fields)
         except (json.JSONDecodeError, KeyError, TypeError, ValidationError) as error:
@@ -67,7 +67,9 @@ class Schema(BaseModel):
 
     @property
     def sources(self) -> tuple[str, ...]:
-        return self.vocabulary or tuple(e.name for e in self.encoders for _ in e.numeric)
+        if self.text:
+            return (self.text,) * len(self.vocabulary)
+        return tuple(e.name for e in self.encoders for _ in e.numeric)
 
     @property
     def numeric(self) -> np.ndarray:

@@ -46,14 +46,15 @@ def open_source(spec: DataSpec) -> tuple[Rows, Rows | None, Roles]:
     if spec.builtin:
         rows, test = Rows(Table(read_builtin(spec.builtin), Layout())), None
         if spec.target is None or loose(spec.target) == TARGET:
-            task = "regression" if spec.builtin == "diabetes" else "classification"
-            spec = spec.model_copy(update={"target": TARGET, "task": spec.task or task})
+            usual = "regression" if spec.builtin == "diabetes" else "classification"
+            spec = spec.model_copy(update={"target": TARGET, "task": spec.task or usual})
         return rows, test, _roles(spec, rows)
-    if spec.path is None:
+    path = spec.path
+    if path is None:
         raise InputError("data needs a path or a builtin.")
-    with reading(spec.path):
-        if spec.path.suffix.lower() == ".npz":
-            arrays = read_arrays(spec.path)
+    with reading(path):
+        if path.suffix.lower() == ".npz":
+            arrays = read_arrays(path)
             rows = _array_rows(arrays, "train")
             test = _array_rows(arrays, "test") if {"x_test", "y_test"} & set(arrays) else None
             task = spec.task or ("classification" if rows.soft_targets is not None else None)
@@ -63,7 +64,7 @@ def open_source(spec: DataSpec) -> tuple[Rows, Rows | None, Roles]:
             return rows, test, _roles(spec, rows)
         layout = Layout(**{key: getattr(spec, key) for key in Layout.model_fields})
         named = [spec.target, spec.text, spec.group, spec.time, *spec.drop, *spec.categorical]
-        rows = Rows(read_table(spec.path, layout, [name for name in named if name]))
+        rows = Rows(read_table(path, layout, [name for name in named if name]))
         if rows.table.frame.empty:
             raise InputError("There are no rows under the header.")
         return rows, None, _roles(spec, rows)
@@ -141,5 +142,5 @@ def _roles(spec: DataSpec, rows: Rows) -> Roles:
         )
     if problems:
         raise InputError("\n".join(problems))
-    target, text, group, time = (next(iter(names), None) for names in single.values())
-    return Roles(str(target), spec.task, text, group, time, **lists)
+    text, group, time = (next(iter(single[key]), None) for key in ("text", "group", "time"))
+    return Roles(single["target"][0], spec.task, text, group, time, **lists)

@@ -1,8 +1,10 @@
 """Seeded splits into test rows and validation folds."""
 
 from dataclasses import dataclass
+from itertools import pairwise
 
 import numpy as np
+import pandas as pd
 
 from regsearch.data.dataset import Fold
 from regsearch.data.names import counted
@@ -38,6 +40,11 @@ class Splits:
 def fold_count(split: SplitSpec, rows: int, units: int, *, cross_validate: bool) -> int:
     """`units` is how many things there are to deal out: rows, groups or distinct times."""
     if split.folds != "auto":
+        if split.folds > units:
+            raise InputError(
+                f"data.split.folds is {split.folds:,}, but the rows cannot be split into more "
+                f"than {counted(units, 'part')}."
+            )
         return split.folds
     noisy = split.validation * rows < ENOUGH_VALIDATION_ROWS
     return AUTO_FOLDS if cross_validate and noisy and units >= 2 * AUTO_FOLDS + 2 else 1
@@ -55,7 +62,8 @@ def stratified_splits(
 ) -> Splits:
     """`y` is class numbers or, as floats, a quantity. Rows of one unit stay together."""
     generator = np.random.default_rng(seed % 2**64)
-    units = np.unique(units, return_inverse=True)[1]
+    # Numbered as they appear, so that the split does not depend on what a cell holds.
+    units = pd.factorize(units)[0]
     is_quantity = y.dtype.kind == "f"
     strata = _quantile_bins(y) if is_quantity else y
     rare = np.zeros(len(y), bool) if is_quantity else np.bincount(y)[y] < RAREST_SPLIT_CLASS
@@ -94,7 +102,7 @@ def time_splits(times: np.ndarray, split: SplitSpec, *, folds: int) -> Splits:
     edges = np.minimum(edges, len(sizes) - bool(split.test) - folds) + steps
     made = tuple(
         Fold(np.flatnonzero(moments < start), np.flatnonzero((moments >= start) & (moments < stop)))
-        for start, stop in zip(edges[:-1], edges[1:], strict=False)
+        for start, stop in pairwise(edges)
     )
     test = np.flatnonzero(moments >= edges[-1])
     splits = Splits(made, test, time_blocks(times[test]))

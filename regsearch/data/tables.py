@@ -1,5 +1,6 @@
 """Opening a table of any format."""
 
+import warnings
 import zipfile
 import zlib
 from collections.abc import Iterator, Sequence
@@ -90,7 +91,9 @@ def _read_workbook(path: Path, layout: Layout, wanted: Sequence[str], keep_empty
         with zipfile.ZipFile(path) as archive:
             check_file(path, sum(member.file_size for member in archive.infolist()))
     try:
-        with CalamineWorkbook.from_path(path) as book:
+        # It warns of a change to how it lists merged cells, which are not used here.
+        quiet = warnings.catch_warnings(action="ignore", category=DeprecationWarning)
+        with quiet, CalamineWorkbook.from_path(path) as book:
             sheets = {
                 name: book.get_sheet_by_name(name).to_python(skip_empty_area=False)
                 for name in _candidate_sheets(book.sheet_names, layout.sheet)
@@ -137,6 +140,7 @@ def _candidate_sheets(names: list[str], sheet: str | None) -> list[str]:
 
 def _text(rows: Sequence[Sequence[object]]) -> list[Row]:
     def text(cell: object) -> str:
-        return str(cell).removesuffix(".0") if isinstance(cell, float) else str(cell)
+        # A spreadsheet keeps 15 digits.
+        return f"{cell:.15g}" if isinstance(cell, float) else str(cell)
 
     return [(number, [text(cell) for cell in row]) for number, row in enumerate(rows, 1)]

@@ -12,7 +12,7 @@ from regsearch.data.encoders import Number
 from regsearch.data.fitting import case_notes
 from regsearch.data.names import counted, listed
 from regsearch.data.schema import Label
-from regsearch.data.values import Labels, Spelling, as_text, first_cell, read_labels
+from regsearch.data.values import Labels, Spelling, as_text, read_labels
 from regsearch.errors import InputError
 
 Task = Literal["classification", "regression"]
@@ -41,7 +41,9 @@ class Target:
         return self.column.codes if isinstance(self.column, Labels) else self.column.values
 
 
-def read_target(cells: pd.Series, column: Column, task: Task | None, spelling: Spelling) -> Target:
+def read_target(
+    cells: pd.Series, column: Column, task: Task | None, spelling: Spelling, *, of_images: bool
+) -> Target:
     """`column` is how the cells were read, as for any feature."""
     name = str(cells.name)
     if isinstance(column, Labels):
@@ -50,9 +52,9 @@ def read_target(cells: pd.Series, column: Column, task: Task | None, spelling: S
             Number(name=name).read(cells, spelling)
         if task is None and 2 * len(column.keys) > len(cells) + MANY_CLASSES:
             raise InputError(
-                f"{first_cell(cells, ~column.missing).split(' (and')[0]}, and {name!r} has "
-                f"{len(column.keys):,} different labels in {len(cells):,} rows: too many for "
-                "classes. Check data.target, or set data.task to classification."
+                f"The target {name!r} is not numbers, and has {len(column.keys):,} different "
+                f"labels in {len(cells):,} rows, such as {listed(column.spellings[-1][:1])}: too "
+                "many for classes. Check data.target, or set data.task to classification."
             )
         return Target(name, "classification", column, case_notes(name, column))
     if column.kind != "number":
@@ -62,14 +64,14 @@ def read_target(cells: pd.Series, column: Column, task: Task | None, spelling: S
         )
     notes: tuple[str, ...] = ()
     if task is None:
-        task, notes = _infer_task(name, column.values[np.isfinite(column.values)])
+        task, notes = _infer_task(name, column.values[np.isfinite(column.values)], of_images)
     if task == "regression":
         return Target(name, task, column, notes)
     known = cells.where(np.isfinite(column.values))
     return Target(name, task, read_labels(known, spelling), notes)
 
 
-def _infer_task(name: str, known: np.ndarray) -> tuple[Task, tuple[str, ...]]:
+def _infer_task(name: str, known: np.ndarray, of_images: bool) -> tuple[Task, tuple[str, ...]]:
     values, counts = np.unique(known, return_counts=True)
     if len(values) <= 2:
         return "classification", ()
@@ -77,10 +79,15 @@ def _infer_task(name: str, known: np.ndarray) -> tuple[Task, tuple[str, ...]]:
         return "regression", ()
     consecutive = values[-1] - values[0] < 2 * len(values)
     balanced = counts.min() >= 5 and counts.max() <= 2 * counts.min()
-    if _CLASS_NAME.search(name) and np.median(counts) >= 3 and len(values) <= MANY_CLASSES:
+    numbered = consecutive and values[0] in (0, 1) and np.median(counts) >= 3
+    if (_CLASS_NAME.search(name) and np.median(counts) >= 3) or (
+        of_images and numbered and balanced
+    ):
         return "classification", ()
-    if len(values) > MANY_CLASSES:
-        classes = consecutive and values[0] in (0, 1) and balanced
+    if of_images and numbered:
+        classes = True
+    elif len(values) > MANY_CLASSES:
+        classes = bool(numbered and balanced)
         if not classes and not (consecutive and len(values) <= 5 * MANY_CLASSES):
             return "regression", ()
     else:
@@ -89,7 +96,7 @@ def _infer_task(name: str, known: np.ndarray) -> tuple[Task, tuple[str, ...]]:
         steps = np.diff(counts)
         one_peak = (steps[:peak] > -noise[:peak]).all() and (steps[peak:] < noise[peak:]).all()
         ordered = not consecutive or (one_peak and counts.max() >= 4 * counts.min())
-        classes = len(values) < 5 or (not ordered and np.median(counts) >= 3)
+        classes = len(values) < 5 or bool(not ordered and np.median(counts) >= 3)
     task: Task = "classification" if classes else "regression"
     return task, (
         f"The target {name!r} has {len(values)} different whole numbers, {values[0]:g} to "
@@ -122,7 +129,7 @@ def find_classes(target: Target, rows: np.ndarray) -> dict[str, Label]:
     elif all(re.fullmatch(r"-?(0|[1-9][0-9]{0,9})(\.[0-9]*[1-9]|\.0)?", text) for text in written):
         labels = [float(text) for text in written]
     else:
-        return dict(zip(keys, written, strict=True))
+        return dict(sorted(zip(keys, written, strict=True), key=lambda pair: pair[1].casefold()))
     return dict(sorted(zip(keys, labels, strict=True), key=lambda pair: pair[1]))
 
 
@@ -138,7 +145,11 @@ def read_like(target: Target, cells: pd.Series, spelling: Spelling) -> Target:
     if isinstance(column, Labels):
         return Target(target.name, target.task, read_labels(cells, spelling))
     number = Number(
-        name=target.name, decimal=column.decimal, grouped=column.grouped, unit=column.unit
+        name=target.name,
+        decimal=column.decimal,
+        grouped=column.grouped,
+        unit=column.unit,
+        lenient=column.lenient,
     )
     return Target(target.name, target.task, Quantities("number", number.read(cells, spelling)))
 

@@ -5,6 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
 from pydantic import BaseModel, ConfigDict
 
 from regsearch.data.names import quoted, tidy
@@ -35,12 +37,13 @@ class Spelling(BaseModel):
         label = tidy(label)
         if whole := _WHOLE_NUMBER.fullmatch(label):
             return whole[1] + whole[2]
-        return label if self.match_case else label.casefold()
+        folded = label.casefold()
+        return label if self.match_case and folded not in ("true", "false") else folded
 
     def is_missing(self, text: pd.Series) -> np.ndarray:
         """For cells that should be numbers or dates, already stripped."""
-        spellings = MISSING_NUMBERS | {word.strip().lower() for word in self.missing}
-        return text.str.lower().isin(spellings).to_numpy()
+        spellings = pa.array([*MISSING_NUMBERS, *(word.strip().lower() for word in self.missing)])
+        return np.asarray(pc.is_in(pa.array(text.str.lower()), spellings))
 
 
 @dataclass(frozen=True)
