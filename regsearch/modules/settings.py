@@ -40,11 +40,11 @@ def plain(value: Any) -> Any:
     return value
 
 
-def _is_plain(value: Any) -> bool:
+def is_plain(value: Any) -> bool:
     if type(value) in (list, tuple):
-        return all(_is_plain(item) for item in value)
+        return all(is_plain(item) for item in value)
     if type(value) is dict:
-        return _is_plain(list(value.items()))
+        return is_plain(list(value.items()))
     return value is None or type(value) in (bool, int, float, str)
 
 
@@ -86,7 +86,7 @@ def outermost_arguments(module: object) -> dict[str, Any]:
     return {
         name: plain(value)
         for name, value in arguments.items()
-        if not isinstance(value, Tensor | np.ndarray) and _is_plain(plain(value))
+        if not isinstance(value, Tensor | np.ndarray) and is_plain(plain(value))
     }
 
 

@@ -1,0 +1,173 @@
+"""From a study and one trial's params to a module, and from a checkpoint back to it."""
+
+import inspect
+from collections.abc import Callable, Mapping
+from dataclasses import asdict, dataclass
+from functools import partial
+from importlib import import_module
+from types import ModuleType
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from regsearch.errors import InputError
+from regsearch.knobs import KNOBS, ModelKind
+from regsearch.modules.base import RegularizedModule
+from regsearch.modules.callback import Regularize
+from regsearch.modules.convnet import ConvNet
+from regsearch.modules.layers import is_ours
+from regsearch.modules.mlp import MLP
+from regsearch.modules.patching import overrides
+from regsearch.modules.prediction import predict_rows
+from regsearch.modules.settings import TABLE, takes_any_keyword
+from regsearch.modules.shape import Shape, shape_of
+from regsearch.regularizers.input_scaling import InputScaler
+from regsearch.spec.build import build, resolve, with_params
+from regsearch.spec.study import StudySpec
+
+__all__ = ["Assembly", "assemble", "predict_rows", "restore"]
+
+
+@dataclass(frozen=True)
+class Assembly:
+    module: Any
+    # Carries the knobs that are on, for a module that isn't ours.
+    regularize: Regularize | None
+
+
+def lightning_of(module: object) -> ModuleType:
+    """`pytorch_lightning` or `lightning.pytorch`; each refuses the other's modules."""
+    for base in type(module).__mro__:
+        package, _, rest = base.__module__.partition(".core.")
+        if package in ("pytorch_lightning", "lightning.pytorch") and rest == "module":
+            return import_module(package)
+    hint = " Pass it as `network` to regsearch.RegularizedModule." * isinstance(module, nn.Module)
+    raise InputError(
+        f"model.class_path must give a LightningModule; got {type(module).__name__}.{hint}"
+    )
+
+
+def kind_in(spec: StudySpec, module: nn.Module) -> ModelKind:
+    """A user's subclass of `MLP` is their own class, and must be built again as one."""
+    return spec.built_in or ("subclass" if is_ours(module) else "other")
+
+
+def assemble(spec: StudySpec, params: Mapping[str, Any], shape: Shape | None) -> Assembly:
+    """A new module, and new objects inside it. Its weights come from the global generator."""
+    model, root = with_params(spec, params).model, spec.import_root
+    target = resolve(model.class_path, root)
+    given, settings = dict(model.init_args), {}
+    knobs = {name: value for name, value in params.items() if name in KNOBS and value is not None}
+    chosen = {name: list(patterns) for name, patterns in spec.layers if patterns}
+    if spec.built_in:
+        given = {name: value for name, value in given.items() if value is not None}
+        given, knobs, chosen = given | knobs | chosen, {}, {}
+    elif isinstance(target, type) and issubclass(target, RegularizedModule):
+        # A subclass needn't pass on the arguments that it inherits.
+        named = TABLE if takes_any_keyword(target) else _parameters(target)
+        settings = {name: given.pop(name) for name in TABLE if name in given and name not in named}
+    node = {"class_path": target, "init_args": given}
+    module = build(_with_sizes(node, shape, spec, outermost=True) if shape else node, root)
+    lightning_of(module)
+    if not is_ours(module):
+        return Assembly(module, Regularize(**chosen, **knobs) if knobs else None)
+    if shape and not spec.built_in:
+        scaling = module.settings["input_scaling"] or "standard"
+        settings = {
+            "task": shape.task,
+            "numeric": shape.numeric,
+            "input_scaling": scaling,
+        } | settings
+    module.configure_knobs(**settings | chosen | knobs)
+    return Assembly(module, None)
+
+
+def _parameters(target: Callable[..., Any]) -> Mapping[str, inspect.Parameter]:
+    try:
+        return inspect.signature(target).parameters
+    except (TypeError, ValueError):
+        return {}
+
+
+def _with_sizes(node: Any, shape: Shape, spec: StudySpec, *, outermost: bool) -> Any:
+    """A part of the module gets only the sizes that it can't be built without."""
+    if type(node) is not dict or "class_path" not in node or node.get("partial"):
+        return node
+    target = resolve(node["class_path"], spec.import_root)
+    offered = shape.sizes()
+    if isinstance(target, type) and issubclass(target, RegularizedModule):
+        offered |= {"task": shape.task, "numeric": shape.numeric}
+    bound = target.keywords if isinstance(target, partial) else {}
+    sizes = {
+        name: offered[name]
+        for name, parameter in _parameters(target).items()
+        if name in offered and name not in bound
+        if outermost or parameter.default is parameter.empty
+    }
+    given = {
+        name: _with_sizes(value, shape, spec, outermost=False)
+        for name, value in (node.get("init_args") or {}).items()
+    }
+    return node | {"init_args": sizes | given}
+
+
+def _uncompiled(name: str) -> str:
+    return name.replace("_orig_mod.", "")
+
+
+def weights_of(module: nn.Module) -> dict[str, Tensor]:
+    """A copy on the CPU, under the names that the module has when it isn't compiled."""
+    return {
+        _uncompiled(name): value.detach().to("cpu", copy=True)
+        for name, value in module.state_dict().items()
+        if isinstance(value, Tensor)
+    }
+
+
+def load_weights(module: nn.Module, weights: Mapping[str, Tensor]) -> None:
+    own = module.state_dict()
+    names = {_uncompiled(name): name for name in own}
+    extras = {name: value for name, value in own.items() if not isinstance(value, Tensor)}
+    module.load_state_dict(extras | {names.get(name, name): t for name, t in weights.items()})
+
+
+def data_record(shape: Shape | None, scaler: InputScaler | None) -> dict[str, Any]:
+    """What a checkpoint keeps of the data, so that `restore` needs no data files."""
+    return {
+        "shape": asdict(shape) if shape else None,
+        "scaler": weights_of(scaler) if scaler else None,
+    }
+
+
+def restore(spec: StudySpec, checkpoint: Mapping[str, Any]) -> Any:
+    """The module that was saved, as its own class, with its knobs applied and in eval mode."""
+    with torch.random.fork_rng(devices=[]):
+        if built_in := {"mlp": MLP, "convnet": ConvNet}.get(spec.built_in or ""):
+            module = built_in(**checkpoint["hyper_parameters"])
+            load_weights(module, checkpoint["state_dict"])
+            return module.eval()
+        try:
+            return _rebuild(spec, checkpoint, set_up=False)
+        except (RuntimeError, AttributeError, InputError):
+            # `setup` comes second, since it more often needs a Trainer than it builds layers.
+            return _rebuild(spec, checkpoint, set_up=True)
+
+
+def _rebuild(spec: StudySpec, checkpoint: Mapping[str, Any], *, set_up: bool) -> Any:
+    assembly = assemble(spec, checkpoint["regsearch"]["params"], shape_of(checkpoint))
+    module = assembly.module
+    try:
+        if set_up:
+            module.setup("fit")
+        if overrides(module, "configure_model"):
+            module.configure_model()
+        if assembly.regularize:
+            assembly.regularize.apply(module)
+        load_weights(module, checkpoint["state_dict"])
+    except RuntimeError as error:
+        raise InputError(
+            f"The saved weights don't fit {type(module).__name__} as it is built now, outside a "
+            f"Trainer. Has its code changed since the study ran? {error}"
+        ) from error
+    return module.eval()

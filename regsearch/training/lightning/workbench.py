@@ -1,0 +1,221 @@
+"""Puts a module, its data and a Trainer together, for a fit, a probe or a score alike."""
+
+import gc
+import logging
+import tempfile
+import warnings
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import cache
+from importlib import import_module
+from types import ModuleType
+from typing import Any
+
+import torch
+from pytorch_lightning.loggers.logger import DummyLogger
+
+from regsearch.data.store import open_dataset
+from regsearch.errors import InputError
+from regsearch.modules.assembly import assemble, lightning_of
+from regsearch.modules.layers import is_ours
+from regsearch.modules.patching import overrides
+from regsearch.modules.shape import Shape
+from regsearch.regularizers.input_scaling import InputScaler
+from regsearch.spec.build import build, with_params
+from regsearch.spec.study import StudySpec
+from regsearch.training.lightning.own_data import OwnData, carrier, prepare_once
+from regsearch.training.lightning.row_data import Batches, RowData
+from regsearch.training.lightning.seeds import seed_all
+from regsearch.training.messages import Job, Slot
+
+# The user's data stays set up for this many settings of `data.X`.
+KEPT_DATA = 4
+# Lightning's advice about arguments that are the study's doing.
+_UNWANTED_ADVICE = (
+    ".*smaller than the logging interval",
+    ".*does not have many workers",
+    ".*when logging on epoch level in distributed setting",
+    ".*isinstance.treespec, LeafSpec",
+    ".*GPU available but not used",
+)
+
+
+@dataclass(frozen=True)
+class Rig:
+    trainer: Any
+    module: Any
+    datamodule: Any
+    shape: Shape | None
+    # Scales the rows of the study's dataset for a module that isn't ours.
+    scaler: InputScaler | None
+
+
+@cache
+def as_checkpoint(mixin: type, lightning: ModuleType) -> type:
+    """The mixin as a callback of the kind that Lightning calls last."""
+    return type(mixin.__name__, (mixin, lightning.callbacks.Checkpoint), {})
+
+
+class Workbench:
+    def __init__(self, job: Job, slot: Slot) -> None:
+        self.job, self.slot = job, slot
+        self.rows = RowData(open_dataset(job.dataset), slot) if job.dataset else None
+        if self.rows is None and job.spec.train.batch_size is not None:
+            raise InputError(
+                "train.batch_size can't reach loaders that your own class makes; pass it under "
+                "data.init_args."
+            )
+        self._own_data: dict[str, OwnData] = {}
+        self._frozen = False
+        for message in _UNWANTED_ADVICE:
+            warnings.filterwarnings("ignore", message)
+
+    def sweep(self) -> None:
+        """A module and its Trainer point at each other, so only the collector frees them."""
+        gc.collect()
+        if not self._frozen:
+            # By now the libraries are loaded. Walking them again would cost more than a small fit.
+            gc.freeze()
+            self._frozen = True
+
+    def own_data(self, params: Mapping[str, Any]) -> OwnData:
+        spec = with_params(self.job.spec, params)
+        key = repr(sorted((k, v) for k, v in params.items() if k.startswith("data.")))
+        data = self._own_data.pop(key, None) or OwnData(spec, self.job.id)
+        self._own_data = dict([*self._own_data.items(), (key, data)][-KEPT_DATA:])
+        return data
+
+    def has_test(self, params: Mapping[str, Any]) -> bool:
+        return len(self.rows.dataset.test) > 0 if self.rows else self.own_data(params).has_test
+
+    @contextmanager
+    def rig(
+        self,
+        params: Mapping[str, Any],
+        mixin: type,
+        arguments: Sequence[Any],
+        *,
+        weights_seed: int,
+        order_seed: int,
+        refit: bool = False,
+        test: bool = False,
+        **options: Any,
+    ) -> Iterator[tuple[Rig, Any]]:
+        """Everything new, with a callback made of `mixin(*arguments)`.
+
+        With `test`, the test rows stand in for the validation rows, and every rank gets them all.
+        `options` replace the study's Trainer arguments.
+        """
+        spec = with_params(self.job.spec, params)
+        own = None if self.rows else self.own_data(params)
+        shape = self.rows.shape if self.rows else _shape_from(own, spec)
+        seed_all(weights_seed)
+        assembly = assemble(self.job.spec, params, shape)
+        module, lightning = assembly.module, lightning_of(assembly.module)
+        callback = as_checkpoint(mixin, lightning)(*arguments)
+        ours = [assembly.regularize, callback] if assembly.regularize else [callback]
+        with tempfile.TemporaryDirectory(prefix="regsearch-fit-") as root:
+            trainer = self._trainer(spec, lightning, ours, root, options)
+            if overrides(module, "prepare_data"):
+                module.trainer = trainer
+                prepare_once(module, self.job.id)
+                module.prepare_data = None
+            scaler = None
+            if own:
+                data = own.datamodule(lightning, trainer, seed=order_seed, test=test)
+            else:
+                scaler = self._preprocess(module, refit)
+                data = carrier(lightning, self._loaders(spec, scaler, order_seed, refit, test))
+            yield Rig(trainer, module, data, shape, scaler), callback
+
+    def _preprocess(self, module: Any, refit: bool) -> InputScaler | None:
+        assert self.rows is not None
+        if not is_ours(module):
+            return self.rows.scaler(refit)
+        x, y = self.rows.sample(refit)
+        module.fit_preprocessing(x, y)
+        return None
+
+    def _loaders(
+        self, spec: StudySpec, scaler: InputScaler | None, seed: int, refit: bool, test: bool
+    ) -> dict[str, Any]:
+        rows, size = self.rows, spec.train.batch_size
+        assert rows is not None and size is not None
+        scored = rows.dataset.test if test else rows.dataset.folds[0].validation
+        train = Batches(rows, rows.training_rows(refit), batch_size=size, scaler=scaler, seed=seed)
+        validation = Batches(rows, scored, batch_size=size, scaler=scaler, shard=not test)
+        return {"train_dataloader": lambda: train, "val_dataloader": lambda: validation}
+
+    def _trainer(
+        self,
+        spec: StudySpec,
+        lightning: ModuleType,
+        ours: list[Any],
+        root: str,
+        options: Mapping[str, Any],
+    ) -> Any:
+        _quieten(lightning)
+        given = build(dict(spec.train.trainer), spec.import_root)
+        given = {name: value for name, value in given.items() if value is not None}
+        callbacks = [
+            callback
+            for callback in _listed(given.pop("callbacks", None))
+            if not any(base.__name__ in _DISPLAYS for base in type(callback).__mro__)
+        ]
+        environments = import_module(f"{lightning.__name__}.plugins.environments")
+        plugins = [*_listed(given.pop("plugins", None)), environments.LightningEnvironment()]
+        device, ranks = torch.device(self.slot.device), self.slot.world_size
+        strategy = "auto"
+        if ranks > 1:
+            strategy = lightning.strategies.DDPStrategy(find_unused_parameters=not spec.built_in)
+        usual = {"num_sanity_val_steps": 0, "log_every_n_steps": 2**31}
+        return lightning.Trainer(
+            accelerator=device.type,
+            devices=ranks if ranks > 1 or device.type == "cpu" else [device.index or 0],
+            strategy=strategy,
+            plugins=plugins,
+            callbacks=callbacks + ours,
+            logger=_Silence(root),
+            default_root_dir=root,
+            enable_progress_bar=False,
+            enable_model_summary=False,
+            **usual
+            | given
+            | {"max_epochs": spec.train.max_epochs, "enable_autolog_hparams": False}
+            | dict(options),
+        )
+
+
+_DISPLAYS = ("ProgressBar", "ModelSummary")
+
+
+class _Silence(DummyLogger):
+    """Modules and callbacks may call on `self.logger`; what they log reaches us another way."""
+
+    def __init__(self, root: str) -> None:
+        super().__init__()
+        self._root = root
+
+    @property
+    def save_dir(self) -> str:
+        return self._root
+
+    log_dir = save_dir
+
+
+@cache
+def _quieten(lightning: ModuleType) -> None:
+    name = lightning.__name__
+    for package in (name, name.replace("pytorch_lightning", "lightning_fabric")):
+        logging.getLogger(package).setLevel(logging.WARNING)
+
+
+def _listed(value: Any) -> list[Any]:
+    return list(value) if isinstance(value, list | tuple) else [] if value is None else [value]
+
+
+def _shape_from(data: OwnData | None, spec: StudySpec) -> Shape | None:
+    given = spec.model.init_args
+    told = "out_features" in given and ("in_features" in given or "in_channels" in given)
+    return data.shape if data and spec.built_in and not told else None

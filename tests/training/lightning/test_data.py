@@ -1,0 +1,110 @@
+from dataclasses import replace
+
+import pytest
+import torch
+from torch.utils.data import DataLoader, TensorDataset
+
+from regsearch.errors import InputError
+from regsearch.training.lightning.row_data import Batches, RowData
+from regsearch.training.lightning.runner import LightningRunner
+from regsearch.training.messages import Score, Slot
+from tests.user_models.data import Images, token_loaders
+
+CNN = "networks.BatchNormCNN"
+
+
+def test_data_is_prepared_once_a_machine_and_set_up_once_a_worker(desk, tmp_path):
+    log = tmp_path / "events"
+    study = desk(CNN, data={"class_path": Images, "init_args": {"log": str(log)}})
+    first = study.train()
+    study.train({"data.batch_size": 8})
+    assert study.train().curve() == first.curve()
+    assert study.train(seed=9).curve() != first.curve()
+    study.runner = LightningRunner(None, study.job, Slot())
+    assert study.train().curve() == first.curve()
+    events = [line.split()[0] for line in log.read_text().splitlines()]
+    assert events == ["prepare", "setup-fit", "setup-fit", "setup-fit"]
+
+
+def test_the_split_follows_the_studys_seed_alone(desk):
+    def rows(study, **seeds):
+        study.train(**seeds)
+        return study.runner.bench.own_data({}).source.val.indices
+
+    data = {"class_path": Images}
+    assert rows(desk(CNN, data=data)) == rows(desk(CNN, data=data), seed=4, weights_seed=5)
+    assert rows(desk(CNN, data=data)) != rows(desk(CNN, data=data, seed=1))
+
+
+def test_a_worker_prepares_for_itself_if_it_has_to(desk):
+    class Stateful(Images):
+        def prepare_data(self):
+            self.ready = True
+
+        def setup(self, stage):
+            assert self.ready
+            super().setup(stage)
+
+    study = desk(CNN, data={"class_path": Stateful})
+    first = study.train()
+    study.runner = LightningRunner(None, study.job, Slot())
+    assert study.train().curve() == first.curve()
+
+
+def test_a_loaders_own_generator_follows_the_fits_seed(desk):
+    def loaders():
+        train, val = token_loaders()
+        return DataLoader(train.dataset, 16, shuffle=True, generator=torch.Generator()), val
+
+    study = desk("networks.LSTM", data={"class_path": loaders})
+    assert study.train().curve() == study.train().curve()
+
+
+def test_a_built_in_module_learns_its_sizes_from_either_kind_of_datamodule(desk):
+    import lightning
+
+    class Foreign(lightning.LightningDataModule):
+        def train_dataloader(self):
+            return DataLoader(TensorDataset(torch.randn(24, 4), torch.arange(24) % 3), 12)
+
+        val_dataloader = test_dataloader = train_dataloader
+
+    study = desk("regsearch.MLP", data={"class_path": Foreign})
+    owner = study.train()
+    sizes = owner.checkpoint["hyper_parameters"]
+    assert (sizes["in_features"], sizes["out_features"]) == (4, 3)
+    scored = study.runner.score(Score(0, {}, owner.finished.checkpoints, (1.0,)))
+    assert scored.totals["val_loss"] == pytest.approx(min(owner.curve()))
+    description = desk("regsearch.ConvNet", {"width": 2}, data={"class_path": Images}).runner
+    assert description.describe().kind == "convnet"
+
+
+@pytest.mark.parametrize(
+    ("made", "message"),
+    [(3, "got int"), ((iter([]), iter([])), "an iterator"), ((TensorDataset(),) * 2, "Wrap it")],
+)
+def test_what_is_not_data_is_refused(desk, made, message):
+    with pytest.raises(InputError, match=message):
+        desk(CNN, data={"class_path": lambda: made}).train()
+
+
+@pytest.mark.parametrize("rows", [7, 25, 48])
+def test_ranks_share_out_every_row_in_as_many_batches_each(desk, rows):
+    dataset = desk("tabular.ReluMLP").dataset
+    dataset = replace(dataset, y=torch.arange(80).numpy())
+    shares = [
+        list(
+            Batches(
+                RowData(dataset, Slot(rank=rank, world_size=2)),
+                dataset.folds[0].train[:rows],
+                batch_size=4,
+                scaler=None,
+                seed=0,
+            )
+        )
+        for rank in range(2)
+    ]
+    assert len(shares[0]) == len(shares[1])
+    batches = [y.tolist() for share in shares for _, y in share]
+    assert min(map(len, batches)) > 1
+    assert sorted(row for batch in batches for row in batch) == list(range(rows))

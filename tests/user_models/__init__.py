@@ -1,0 +1,1 @@
+"""Modules as their authors would write them. None but `subclass` knows of regsearch."""
