@@ -13,7 +13,7 @@ from regsearch.errors import InputError
 from regsearch.modules.callback import Regularize, restructure
 from regsearch.modules.epochs import BestEpoch, EpochScores
 from regsearch.modules.fit import Fit
-from regsearch.modules.inputs import INPUT_KNOBS, check_images
+from regsearch.modules.inputs import check_images
 from regsearch.modules.layers import Layers
 from regsearch.modules.preprocessing import PreprocessingModule, as_targets, split_batch
 from regsearch.regularizers.base import Batch
@@ -107,14 +107,11 @@ class RegularizedModule(PreprocessingModule):
         chain = self._fit.chain
         x, y = split_batch(batch)
         x, y = self.scale(x), as_targets(y, self.task)
-        if self.task == "regression":
-            y = self.target(y)
-        else:
-            y = dense_targets(y, self._count_outputs(x))
+        y = self.target(y) if self.task == "regression" else self._probabilities(x, y)
         self._augmented = True
         if not chain.uses("augment"):
             return x, y
-        if not any(knob in chain for knob in INPUT_KNOBS):
+        if not chain.changes_inputs:
             return x, chain.augment(Batch(x, y[None])).y[0]  # type: ignore[index]
         check_images(chain, x)
         if not x.is_floating_point():
@@ -123,15 +120,22 @@ class RegularizedModule(PreprocessingModule):
         assert changed.y is not None
         return changed.x[0].to(x.dtype), changed.y[0]
 
-    def _count_outputs(self, x: Tensor) -> int:
-        """Labels are mixed before the network runs, so the first batch asks it for its classes."""
+    def _probabilities(self, x: Tensor, y: Tensor) -> Tensor:
         if self._outputs is None:
+            # Labels are mixed before the network runs, so it is asked once for its classes.
             modes = {layer: layer.training for layer in self.network.modules()}
             with torch.no_grad():
-                self._outputs = self.network.eval()(x).shape[-1]
+                self._outputs = self._as_rows(self.network.eval()(x), y).shape[1]
             for layer, mode in modes.items():
                 layer.training = mode
-        return self._outputs
+        try:
+            return dense_targets(y, self._outputs)
+        except RuntimeError as error:
+            if not len(wrong := y[(y < 0) | (y >= self._outputs)]):
+                raise
+            raise InputError(
+                f"Labels must be class numbers from 0 to {self._outputs - 1}; got {wrong[0]}."
+            ) from error
 
     @staticmethod
     def _widen(output: Tensor) -> Tensor:

@@ -82,6 +82,9 @@ class ConvNet(BuiltInModule):
             nn.Linear(4 * width, settings["out_features"]),
         )
 
+    def _fit_inputs(self, x: Tensor) -> None:
+        super()._fit_inputs(self._arrange(x))
+
     def _arrange(self, x: Tensor) -> Tensor:
         channels = self._settings["in_channels"]
         images = x[:, None] if x.dim() == 3 else x

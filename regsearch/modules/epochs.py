@@ -83,7 +83,8 @@ class BestEpoch(Callback):
 
     def __init__(self, patience: int) -> None:
         self.patience = patience
-        self.load_state_dict({"best": math.inf, "waited": 0, "weights": {}})
+        self.best, self.waited = math.inf, 0
+        self.weights: dict[str, Tensor] = {}
 
     def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
         if stage == "fit":

@@ -89,6 +89,8 @@ class MLP(BuiltInModule):
         )
 
     def _fit_inputs(self, x: Tensor) -> None:
+        self._arrange(x)
+        # Not flattened, so that the scaler can tell images, whose pixels share one scale.
         super()._fit_inputs(x)
         if isinstance(embedding := self.network[0], BinEmbedding) and not is_sparse(x):
             embedding.fit(self.scale(x.to(embedding.slope.device)))

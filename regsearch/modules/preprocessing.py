@@ -41,7 +41,8 @@ def as_targets(y: Tensor, task: str) -> Tensor:
 
 def training_sample(loader: Iterable[Any]) -> tuple[Tensor, Tensor]:
     """Evenly spaced inputs, and every target. Of a loader with no length, only the start."""
-    batches, inputs, targets, rows, stride = sized_len(loader), [], [], 0, 1
+    inputs: list[Tensor] = []
+    batches, targets, rows, stride = sized_len(loader), [], 0, 1
     # Shuffling here mustn't change what the fit goes on to draw.
     with isolate_rng(include_cuda=False):
         iterator = iter(loader)
@@ -100,7 +101,7 @@ class PreprocessingModule(ConfiguredModule):
         super()._load_from_state_dict(state_dict, prefix, *args, **kwargs)
 
     def _arrange(self, x: Tensor) -> Tensor:
-        """A dense batch, with its features or channels on axis 1."""
+        """A batch, with its features or channels on axis 1."""
         return x
 
     def scale(self, x: Tensor) -> Tensor:
@@ -119,7 +120,6 @@ class PreprocessingModule(ConfiguredModule):
     def _fit_inputs(self, x: Tensor) -> None:
         if not self._scaling():
             return
-        x = x if is_sparse(x) else self._arrange(x)
         self._make_scaler(x.shape[1])
         assert isinstance(self.scaler, InputScaler)
         if not is_sparse(x):

@@ -64,7 +64,7 @@ class Scoring:
         """What a fit needs in order to go on, and the module's state dict lacks."""
         if not self.differs:
             return {}
-        return {name: tensor.detach() for name, tensor in self._tensors().items()} | self.aside
+        return {name: t.detach().clone() for name, t in self._tensors().items()} | self.aside
 
     @torch.no_grad()
     def load_trained(self, values: Mapping[str, Tensor]) -> None:

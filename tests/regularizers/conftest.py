@@ -1,0 +1,3 @@
+from tests.modules.conftest import seeded_and_quiet
+
+__all__ = ["seeded_and_quiet"]
