@@ -59,7 +59,7 @@ def assemble(spec: StudySpec, params: Mapping[str, Any], shape: Shape | None) ->
     target = resolve(model.class_path, root)
     given, settings = dict(model.init_args), {}
     knobs = {name: value for name, value in params.items() if name in KNOBS and value is not None}
-    chosen = {name: list(patterns) for name, patterns in spec.layers if patterns}
+    chosen: dict[str, Any] = {name: list(patterns) for name, patterns in spec.layers if patterns}
     if spec.built_in:
         given = {name: value for name, value in given.items() if value is not None}
         given, knobs, chosen = given | knobs | chosen, {}, {}
