@@ -2,6 +2,7 @@
 
 import json
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -30,7 +31,9 @@ def save_dataset(dataset: Dataset, folder: Path) -> None:
     for name, array in arrays.items():
         # Writing over the old file would change it under any process that has it mapped.
         (folder / f"{name}.npy").unlink(missing_ok=True)
-        np.save(folder / f"{name}.npy", array, allow_pickle=False)
+        with (folder / f"{name}.npy").open("wb") as file:
+            # Given a real file, NumPy reports a full disk without saying that it is one.
+            np.save(SimpleNamespace(write=file.write), array, allow_pickle=False)
     about = {
         "kind": dataset.kind,
         "task": dataset.task,

@@ -23,10 +23,12 @@ class JournalFile(BaseJournalBackend):
     def __init__(self, path: Path) -> None:
         self.path = path
         contents = path.read_bytes() if path.exists() else b""
-        self.size = contents.rfind(b"\n") + 1
-        self.logs: list[dict[str, Any]] = [
-            json.loads(line) for line in contents[: self.size].splitlines()
-        ]
+        lines = contents[: contents.rfind(b"\n") + 1].splitlines(keepends=True)
+        self.logs: list[dict[str, Any]] = [json.loads(line) for line in lines]
+        # A trial's state is written last. Results with none after them are part of a torn write.
+        while self.logs and self.logs[-1].keys() & {"intermediate_value", "user_attr"}:
+            self.logs.pop()
+        self.size = sum(map(len, lines[: len(self.logs)]))
         self.written = len(self.logs)
 
     def read_logs(self, log_number_from: int) -> list[dict[str, Any]]:
@@ -76,5 +78,6 @@ def open_study(path: Path) -> optuna.Study:
 
 
 def read_trials(path: Path) -> list[TrialRecord]:
-    trials = open_study(path).get_trials(deepcopy=False)
+    storage = JournalStorage(JournalFile(path))
+    trials = storage.get_all_trials(0, deepcopy=False) if storage.get_all_studies() else []
     return [TrialRecord.of(trial) for trial in trials if trial.state != TrialState.WAITING]

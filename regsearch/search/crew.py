@@ -1,6 +1,8 @@
 """Keeps a pool's workers busy with tasks, and notices the ones that die or hang."""
 
+import errno
 import math
+import os
 import time
 from abc import ABC, abstractmethod
 from collections import deque
@@ -24,9 +26,22 @@ from regsearch.training.messages import (
 from regsearch.workers.pool import Lost, Pool
 
 POLL_SECONDS = 0.1
+NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+
+
+def no_room(problem: str) -> StudyError:
+    return StudyError(
+        f"{problem}. Every finished trial is kept. "
+        "Free some space, and run the same command to resume."
+    )
 
 
 class Task(ABC):
+    @property
+    def moot(self) -> bool:
+        """Whether to drop it instead of beginning it."""
+        return False
+
     @abstractmethod
     def begin(self) -> Request:
         """Called as the task goes to a worker."""
@@ -114,7 +129,9 @@ class Crew:
                 while self.idle and (self.queue or wanted()):
                     if not self.queue:
                         self.queue.extend(more())
-                    worker, task = self.idle.popleft(), self.queue.popleft()
+                    if (task := self.queue.popleft()).moot:
+                        continue
+                    worker = self.idle.popleft()
                     self.busy[worker] = _Shift(task, time.monotonic())
                     self.pool.send(worker, task.begin())
                 for worker, event in self.pool.poll(POLL_SECONDS):
@@ -148,6 +165,9 @@ class Crew:
         shift.failed = True
         if isinstance(fault, Lost):
             self.say(f"A worker was lost: {fault.reason.splitlines()[0]}")
+        elif any(os.strerror(number) in fault.message for number in NO_ROOM):
+            # No trial is at fault, so none is spent.
+            raise no_room(f"A worker can't write: {fault.message}")
         self.queue.extendleft(reversed(shift.task.recover(fault)))
 
     def _replace_hung(self) -> None:

@@ -47,6 +47,13 @@ class Sponsor(ABC):
     # By `time.monotonic`.
     deadline: float = math.inf
 
+    @property
+    def out_of_time(self) -> bool:
+        return time.monotonic() >= self.deadline
+
+    def snapshot(self, name: str) -> Path:
+        return self.snapshots / f"{name}.ckpt"
+
     def progressed(self, attempts: Sequence[Attempt], *, judge: bool) -> frozenset[int]:
         """If asked to judge, the keys to prune."""
         return frozenset()
@@ -73,9 +80,15 @@ class Fitting(Task):
     ) -> None:
         self.sponsor, self.seed, self.refit = sponsor, seed, refit
         self.open = {attempt.fit.key: attempt for attempt in attempts}
+        # Its size, if it is part of a stack that ran out of memory.
+        self.shrunk_to: int | None = None
+
+    @property
+    def moot(self) -> bool:
+        return self.sponsor.out_of_time
 
     def _snapshot(self, attempt: Attempt) -> Path:
-        return self.sponsor.snapshots / f"{attempt.name}.ckpt"
+        return self.sponsor.snapshot(attempt.name)
 
     def begin(self) -> Train:
         attempts = list(self.open.values())
@@ -101,7 +114,9 @@ class Fitting(Task):
         if isinstance(event, Snapshot):
             write_atomically(self._snapshot(self.open[event.key]), event.state)
         elif isinstance(event, Finished):
-            attempt = self.open.pop(event.key)
+            attempt, stacking = self.open.pop(event.key), self.sponsor.stacking
+            # Only a size that is seen to fit: one shape that never does must not shrink the rest.
+            stacking.limit = min(stacking.limit, self.shrunk_to or stacking.limit)
             self.sponsor.finished(attempt, event)
             if event.ending != "timeout":
                 self._snapshot(attempt).unlink(missing_ok=True)
@@ -114,10 +129,11 @@ class Fitting(Task):
         if len(attempts) > 1:
             # Halving finds the one fit at fault, and a size that fits in memory.
             half = (len(attempts) + 1) // 2
-            if isinstance(fault, Failed) and fault.kind == "memory":
-                self.sponsor.stacking.limit = min(self.sponsor.stacking.limit, half)
             parts = attempts[:half], attempts[half:]
-            return [Fitting(self.sponsor, part, self.seed, self.refit) for part in parts]
+            halves = [Fitting(self.sponsor, part, self.seed, self.refit) for part in parts]
+            if isinstance(fault, Failed) and fault.kind == "memory":
+                halves[0].shrunk_to = half
+            return halves
         for attempt in attempts:
             if isinstance(fault, Lost):
                 if attempt.losses < 2:

@@ -2,11 +2,12 @@
 
 import json
 import uuid
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from regsearch.errors import InputError
 from regsearch.results.journal import read_trials
+from regsearch.search.ledger import REPEATS
 from regsearch.search.plan import Plan
 from regsearch.spec.dump import dump_study
 from regsearch.spec.space import dump_space
@@ -42,24 +43,31 @@ def _changes(key: str, old: Any, new: Any) -> Iterator[str]:
         yield f"{key}: was {old}, now {new}"
 
 
-def claim(plan: Plan) -> str:
+def claim(plan: Plan, *, say: Callable[[str], None]) -> str:
     """Record the study in its folder and return its id, or refuse to mix it with another."""
     folder, fixed = plan.folder, _fixed(plan)
     study_id = uuid.uuid4().hex
-    if folder.identity.exists() and folder.journal.exists():
+    anew = f"start a new study with --set name={plan.spec.name}-2."
+    if folder.journal.exists():
         before = folder.read_identity()
         changes = list(_changes("", before["fixed"], fixed))
-        if not changes:
-            study_id = before["id"]
-        elif any(trial.state in ("complete", "pruned") for trial in read_trials(folder.journal)):
+        ended = [trial for trial in read_trials(folder.journal) if trial.finished]
+        failed = sum(trial.state == "failed" for trial in ended)
+        scored = any(trial.state != "failed" and trial.ending != "diverged" for trial in ended)
+        if changes and scored:
             raise InputError(
                 f"{folder.path} holds trials of this study from before it changed:\n"
                 + "".join(f"  {change}\n" for change in changes)
-                + "Old and new trials can't be compared. Undo the change to resume, or start a "
-                f"new study with --set name={plan.spec.name}-2."
+                + "Old and new trials can't be compared. Undo the change to resume, or "
+                + anew
             )
-        else:
-            # No trial has a result, as after fixing the error that failed them all.
+        # An error that failed every trial may have been fixed outside the study, too.
+        if changes or (not scored and failed >= min(REPEATS, plan.trials)):
+            say("No earlier trial has a score, so the study starts again.")
             folder.forget_trials()
+        else:
+            study_id = before["id"]
+    elif folder.best.exists():
+        raise InputError(f"{folder.journal} is gone. Put it back to resume, or {anew}")
     folder.write_identity({"id": study_id, "study": dump_study(plan.spec), "fixed": fixed})
     return study_id

@@ -28,6 +28,8 @@ Watcher = Callable[[TrialRecord, FrozenTrial], None]
 _STATES = {"complete": TrialState.COMPLETE, "pruned": TrialState.PRUNED, "failed": TrialState.FAIL}
 # Draws to try before a trial is allowed to repeat another's values.
 _REDRAWS = 200
+# The same error this many times running stops the study.
+REPEATS = 3
 
 
 @contextmanager
@@ -85,7 +87,7 @@ class Ledger:
     def _ask(self) -> int:
         if self.waiting:
             number = self.waiting.popleft()
-            self.memory.get_trial(number).state = TrialState.RUNNING
+            self.memory.set_trial_state_values(number, TrialState.RUNNING)
             return number
         if self.spec.sampler == "grid":
             self.study.enqueue_trial(grid_point(self.space, self._grid_index(len(self.records))))
@@ -161,7 +163,11 @@ class Ledger:
     def ranking(self) -> list[TrialRecord]:
         """Complete trials, best first."""
         complete = [record for record in self.records if record.state == "complete"]
-        return sorted(complete, key=lambda record: self.spec.objective.cost(record.value))
+        return sorted(complete, key=lambda record: self.rank(record.value, record.number))
+
+    def rank(self, value: float | None, number: int) -> tuple[float, int]:
+        """Less is better. Ties go by number, whatever order the trials ended in."""
+        return self.spec.objective.cost(value), number
 
 
 def _key(params: dict[str, Any]) -> str:

@@ -1,6 +1,7 @@
 """The search: ask in waves, prune at rungs, record each trial as it ends."""
 
 import math
+import re
 import time
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -10,7 +11,7 @@ from regsearch.results.summary import Candidate
 from regsearch.search.algorithms import derive_seed, rungs_of
 from regsearch.search.crew import Crew, Task
 from regsearch.search.fitting import Attempt, Sponsor
-from regsearch.search.ledger import Ledger
+from regsearch.search.ledger import REPEATS, Ledger
 from regsearch.search.plan import Plan
 from regsearch.search.shelf import Shelf
 from regsearch.search.stacking import Stacking
@@ -18,8 +19,6 @@ from regsearch.training.messages import Failed, Finished, Fit
 
 # A sampler that learns gets at least this many waves, each of at least so many trials.
 WAVES, SMALLEST_WAVE = 4, 12
-# The same error this many times running stops the study.
-REPEATS = 3
 # The weights of this many leaders are kept for the finish; fewer where there is no ensemble.
 KEPT, KEPT_WITHOUT_ENSEMBLE = 12, 5
 PREVIEW_SECONDS = 5.0
@@ -68,12 +67,14 @@ class Search(Sponsor):
         self.leaders = ledger.ranking()[: self.kept]
         self.running: dict[int, Attempt] = {}
         self.previewed: dict[int, float] = {}
-        self.errors: list[str] = []
+        self.errors: dict[int, str] = {}
+        self.late_waves = 0
         self.wave_shape: dict[str, Any] = {}
 
     def run(self, *, deadline: float, grace: float) -> None:
         """Until the budget is spent. Trials that the deadline cuts off wait for the next run."""
         self.deadline = deadline
+        self._sweep()
         try:
             self.crew.work(
                 wanted=self._wanted,
@@ -82,14 +83,29 @@ class Search(Sponsor):
             )
         finally:
             self.ledger.suspend(self.running)
+        self._sweep()
+
+    def _sweep(self) -> None:
+        """Delete the weights and snapshots that can no longer matter."""
+        self.shelf.keep_only({str(record.number) for record in self.leaders})
+        for file in set(self.snapshots.glob("*")) - {
+            self.snapshot(str(number)) for number in (*self.ledger.waiting, *self.running)
+        }:
+            file.unlink()
+
+    @property
+    def out_of_time(self) -> bool:
+        """However short the time, a study ends with a model."""
+        return bool(self.leaders) and super().out_of_time
 
     def _wanted(self) -> bool:
-        # However short the time, a study ends with a model.
-        in_time = time.monotonic() < self.deadline or not (self.leaders or self.running)
+        overtime = not (self.leaders or self.running) and self.late_waves < REPEATS
+        in_time = time.monotonic() < self.deadline or overtime
         return in_time and self.ledger.taken < self.plan.trials and not self.ledger.exhausted
 
     def _wave(self) -> Sequence[Task]:
         workers, size = max(self.crew.pool.size, 1), 1
+        self.late_waves += time.monotonic() >= self.deadline
         if self.stacking.dataset is not None:
             shapes = int(min(self.stacking.shapes(self.plan.space), 8))
             size = 2 * workers * shapes * self.stacking.capacity(self.wave_shape)
@@ -132,22 +148,21 @@ class Search(Sponsor):
 
     def finished(self, attempt: Attempt, result: Finished) -> None:
         number, objective = attempt.fit.key, self.spec.objective
-        if result.ending == "timeout" and self.leaders:
-            self.ledger.suspend([number])
-            self._close(number)
-            return
-        self.errors.clear()
         candidate = candidate_of(self.plan, attempt, result, number)
-        value = candidate.metrics.get(objective.metric)
+        value, rank = candidate.metrics.get(objective.metric), self.ledger.rank
+        place = sum(rank(lead.value, lead.number) < rank(value, number) for lead in self.leaders)
+        # A stack can't go on from where time ran out, so the best model yet is kept as it is.
+        if result.ending == "timeout" and self.leaders and (place or not self.plan.stacks):
+            self._close(number)
+            self.ledger.suspend([number])
+            return
         complete = result.ending not in ("pruned", "diverged")
-        leads = complete and (
-            len(self.leaders) < self.kept
-            or objective.cost(value) < objective.cost(self.leaders[-1].value)
-        )
+        leads = complete and place < self.kept
         # The weights reach the disk before the journal says that the trial is complete.
         if leads:
             self.shelf.put(str(number), candidate, result)
         penalized = any(attempt.fit.params.get(knob) for knob in ("l0", "l1", "l2"))
+        self._close(number)
         self.ledger.tell(
             number,
             "complete" if complete else "pruned",
@@ -159,20 +174,20 @@ class Search(Sponsor):
             metrics=candidate.metrics,
             input_norms=self.plan.column_norms(result.input_norms, limit=True) if penalized else {},
         )
-        self._close(number)
         if leads:
-            self.leaders.append(self.ledger.records[number])
-            self.leaders.sort(key=lambda record: (objective.cost(record.value), record.number))
+            self.leaders.insert(place, self.ledger.records[number])
             del self.leaders[self.kept :]
-            self.shelf.keep_only({str(record.number) for record in self.leaders})
+            self._sweep()
 
     def failed(self, attempt: Attempt, fault: Failed) -> None:
         number = attempt.fit.key
-        self.ledger.tell(number, "failed", curves=attempt.curves, error=fault.traceback)
         self._close(number)
+        self.ledger.tell(number, "failed", curves=attempt.curves, error=fault.traceback)
         if fault.kind == "input" and not self.leaders:
             raise InputError(fault.message)
         self.say(f"Trial {number} failed: {fault.message.partition(chr(10))[0]}")
-        self.errors = [*self.errors[1 - REPEATS :], fault.message]
-        if self.errors.count(fault.message) == REPEATS:
-            raise StudyError(f"{REPEATS} trials running failed alike:\n{fault.traceback}")
+        # By number, not by arrival: a stack brings together the trials that one choice breaks.
+        self.errors[number] = error = re.sub(r"[\d.]+", "", fault.message)
+        for first in range(number - REPEATS + 1, number + 1):
+            if all(self.errors.get(first + i) == error for i in range(REPEATS)):
+                raise StudyError(f"{REPEATS} trials running failed alike:\n{fault.traceback}")

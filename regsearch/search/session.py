@@ -6,6 +6,7 @@ import math
 import shutil
 import time
 from contextlib import suppress
+from typing import Any
 
 from regsearch.errors import StudyError
 from regsearch.report.page import write_report
@@ -28,6 +29,8 @@ from regsearch.search.verdict import judge
 SEARCH_SHARE, TRAINING_SHARE = 0.6, 0.9
 # How long past either a worker may take to reach its next validation.
 GRACE_SHARE = 0.04
+# Scoring, the report and MLflow need this long however short the timeout, up to this share of it.
+CLOSING_SECONDS, CLOSING_SHARE = 5.0, 0.3
 SHOW_SECONDS, SAVE_SECONDS = 0.2, 5.0
 
 
@@ -42,8 +45,7 @@ class Session:
         # A wrong sampler or pruner is found before anything is written.
         pruner = make_pruner(spec, steps=plan.description.steps)
         make_sampler(spec, trials_so_far=0)
-        self.mirrors = Mirrors(plan, warn=listener.say)
-        study_id = claim(plan)
+        self.study_id, self.files = claim(plan, say=listener.say), files
         self.ledger = Ledger(folder.journal, spec, plan.space, pruner)
         self.summary = folder.read_summary() if folder.result.exists() else blank_summary(plan)
         self.stacking = Stacking(spec, plan.dataset if plan.stacks else None, crew.devices)
@@ -51,32 +53,39 @@ class Session:
         self.doing = "searching"
         self.shown = self.saved = 0.0
         self.first_step: tuple[float, float] | None = None
-        self.mirrors.open(study_id, self.ledger, files)
+        self.mirrors = Mirrors(plan, warn=listener.say)
 
     def run(self) -> Summary:
         self.crew.tick = self._tick
         try:
+            with self.crew.signals.deferred():
+                self.mirrors.open(self.study_id, self.ledger, self.files)
             self._introduce()
             share = SEARCH_SHARE if self.plan.spec.finish else TRAINING_SHARE
             self.search.run(deadline=self._at(share), grace=GRACE_SHARE * self.timeout)
             self._show()
             if self.summary.basis != self._basis() or not self.plan.folder.best.exists():
                 self._conclude()
+            self._publish()
         except BaseException as error:
             self._stop(failed=isinstance(error, Exception))
             raise
+        self.mirrors.finish(self.summary)
+        return self.summary
+
+    def _publish(self) -> None:
         self.crew.pool.close()
         self.summary.status = "finished"
         self.mirrors.wait_for_ids()
         self._save()
         tidy(self.plan, self.summary)
-        shutil.rmtree(self.plan.folder.finish, ignore_errors=True)
+        if self.summary.basis:
+            shutil.rmtree(self.plan.folder.finish, ignore_errors=True)
         write_report(self.plan.folder)
-        self.mirrors.finish(self.summary)
-        return self.summary
 
     def _at(self, share: float) -> float:
-        return self.began + share * self.timeout
+        closing = min(CLOSING_SECONDS, CLOSING_SHARE * self.timeout)
+        return self.began + min(share * self.timeout, self.timeout - closing)
 
     def _introduce(self) -> None:
         plan, say = self.plan, self.listener.say
@@ -108,7 +117,7 @@ class Session:
         plan, leaders = self.plan, self._leaders()
         if not leaders:
             raise StudyError(self._why_no_model())
-        choices, tested = Choices(Contender(leaders[0]), leaders[0]), {}
+        choices, tested, whole = Choices(Contender(leaders[0]), leaders[0]), {}, True
         if plan.spec.finish:
             finish = Finish(
                 plan,
@@ -119,12 +128,19 @@ class Session:
                 announce=self._announce,
             )
             choices = finish.choose(leaders, searched=self.ledger.counts.total())
+            whole = time.monotonic() < finish.deadline
             if plan.description.has_test:
                 self._announce("scoring the test rows")
                 tested = judge(plan, self.crew, choices)
-        self.summary = save_choices(plan, choices, tested)
         # A finish that time cut short is taken up again by the next run.
-        self.summary.basis = self._basis() if time.monotonic() < self._at(TRAINING_SHARE) else None
+        self._adopt(choices, tested, basis=self._basis() if whole else None)
+
+    def _adopt(self, choices: Choices, tested: dict[str, Any], *, basis: str | None) -> None:
+        """No signal comes between the models and the summary that names them."""
+        with self.crew.signals.deferred():
+            self.summary = save_choices(self.plan, choices, tested)
+            self.summary.basis = basis
+            self._save()
 
     def _why_no_model(self) -> str:
         counts = self.ledger.counts
@@ -143,12 +159,17 @@ class Session:
     def _stop(self, *, failed: bool) -> None:
         """Leave a model if there is one yet, and true records; as far as the disk allows."""
         self.crew.pool.close()
+        if failed:
+            self.mirrors.wait_for_ids()
         with suppress(OSError):
-            if self.summary.basis is None and (leaders := self._leaders()):
+            # What an earlier finish chose is worth more than an unconfirmed leader.
+            finished = self.summary.leaders or self.summary.ensemble
+            if not finished and (leaders := self._leaders()):
                 best = Choices(Contender(leaders[0]), leaders[0])
                 self.summary = save_choices(self.plan, best, {})
             self.summary.status = "stopped"
             self._save()
+            tidy(self.plan, self.summary)
         self.mirrors.stop(failed=failed)
 
     def _announce(self, doing: str) -> None:

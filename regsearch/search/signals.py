@@ -2,21 +2,28 @@
 
 import signal
 import threading
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from types import FrameType
 
 from regsearch.errors import Interrupted
 
+# `timeout` and batch systems signal a process and then its group. That is one request, not two.
+ECHO_SECONDS = 1.0
+
 
 class Signals:
     def __init__(self) -> None:
         self.received: int | None = None
+        self.received_at = 0.0
         self.deferring = False
 
     def _handle(self, number: int, _frame: FrameType | None) -> None:
         again = self.received is not None
-        self.received = number
+        if again and time.monotonic() - self.received_at < ECHO_SECONDS:
+            return
+        self.received, self.received_at = number, time.monotonic()
         if again or not self.deferring:
             self.check()
 
@@ -32,6 +39,10 @@ class Signals:
         before = {number: signal.signal(number, self._handle) for number in numbers}
         try:
             yield
+        except Exception:
+            # An import that is interrupted can raise an error of its own instead.
+            self.check()
+            raise
         finally:
             for number, handler in before.items():
                 signal.signal(number, handler)

@@ -1,6 +1,5 @@
 """Holding a study's folder, with workers ready to work in it."""
 
-import errno
 import shutil
 import uuid
 from collections.abc import Iterator
@@ -10,9 +9,9 @@ from typing import TYPE_CHECKING
 
 from filelock import FileLock, Timeout
 
-from regsearch.errors import InputError, StudyError
+from regsearch.errors import InputError
 from regsearch.results.folder import StudyFolder
-from regsearch.search.crew import Crew
+from regsearch.search.crew import NO_ROOM, Crew, no_room
 from regsearch.search.listener import Listener
 from regsearch.search.signals import Signals
 from regsearch.spec.runner import RunnerSpec
@@ -21,6 +20,11 @@ from regsearch.workers.open import open_pool
 
 if TYPE_CHECKING:
     from regsearch.search.plan import Plan
+
+
+def _unwritable(folder: StudyFolder, error: OSError) -> Exception:
+    problem = f"Can't write in {folder.path}: {error.strerror}"
+    return no_room(problem) if error.errno in NO_ROOM else InputError(f"{problem}.")
 
 
 @contextmanager
@@ -40,16 +44,16 @@ def held(folder: StudyFolder) -> Iterator[None]:
     except Timeout:
         raise InputError(f"Another process is running the study in {folder.path}.") from None
     except OSError as error:
-        raise InputError(f"Can't write in {folder.path}: {error.strerror}.") from None
+        raise _unwritable(folder, error) from None
     try:
+        # Left by a process that was killed while it wrote.
+        for file in folder.path.rglob(".*.partial"):
+            file.unlink(missing_ok=True)
         yield
     except OSError as error:
-        if error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+        if error.errno not in NO_ROOM:
             raise
-        raise StudyError(
-            f"Can't write in {folder.path}: {error.strerror}. Every finished trial is kept. "
-            "Free some space, and run the same command to resume."
-        ) from None
+        raise _unwritable(folder, error) from None
     finally:
         shutil.rmtree(folder.data, ignore_errors=True)
         if made and not folder.identity.exists():
