@@ -1,0 +1,157 @@
+"""Running a study again: with more trials, more time, or something changed."""
+
+import signal
+from types import SimpleNamespace
+
+import pytest
+
+from regsearch.errors import InputError, Interrupted
+from tests.faults import saboteur
+
+MODULE = """
+import os
+from pathlib import Path
+
+from tests.user_models.tabular import ReluMLP
+
+
+class Slow(ReluMLP):
+    def on_train_epoch_start(self):
+        with Path(__file__).with_name("epochs.log").open("a") as log:
+            print(self.current_epoch, file=log)
+        if self.current_epoch == 3 and "STALL" in os.environ:
+            os.read(os.pipe()[0], 1)
+"""
+
+
+def test_raising_the_budget_extends_and_running_again_trains_nothing(bench):
+    bench.run(4, sampler="tpe")
+    kept = bench.finished
+    bench.run(9, sampler="tpe", pruner="median")
+    bench.run(9)
+    bench.run(2)
+
+    bench.audit(9)
+    assert kept.items() <= bench.finished.items()
+    assert len(saboteur.attempts(bench.path)) == 9
+    assert len(list((bench.folder.work / "trials").iterdir())) == 1
+
+
+def test_of_equal_trials_the_one_whose_weights_were_kept_wins_after_a_resume(bench):
+    bench.runner["workers"] = 2
+    bench.order({"*": ["tie"], "0": ["tie hang"]})
+    bench.show = lambda status: status.done and bench.order({"*": ["tie"]})
+    bench.run(2)
+    assert bench.run(3).best.trial == 0
+    bench.audit(3)
+
+
+def test_a_change_that_would_mix_results_is_refused_by_name(bench):
+    table = bench.path / "rows.csv"
+    table.write_text("x,y\n" + "".join(f"{i / 7},{'ab'[i % 2]}\n" for i in range(60)))
+    bench.settings |= {
+        "data": {"path": str(table), "target": "y", "split": {"folds": 1}},
+        "model": {"class_path": "regsearch.MLP", "init_args": {"width": 8}},
+    }
+    bench.run(2)
+    journal = bench.folder.journal.read_bytes()
+
+    table.write_text(table.read_text().replace("0.0,a", "0.5,a"))
+    bench.runner["devices_per_trial"] = 2
+    with pytest.raises(InputError) as refusal:
+        bench.run(
+            3,
+            search=bench.settings["search"] | {"dropout": {"low": 0, "high": 0.9}},
+            model={"class_path": "regsearch.MLP", "init_args": {"width": 16}},
+        )
+    for change in (
+        "search.dropout.high: was 0.5, now 0.9",
+        "model.init_args.width: was 8, now 16",
+        "data: the rows",
+        "devices_per_trial: was 1, now 2",
+        "--set name=study-2",
+    ):
+        assert change in str(refusal.value)
+    assert bench.folder.journal.read_bytes() == journal
+
+
+def test_old_results_are_not_passed_off_as_new_when_the_journal_is_gone(bench):
+    bench.run(2)
+    bench.folder.journal.unlink()
+    with pytest.raises(InputError, match=r"optuna\.journal is gone"):
+        bench.run(2, seed=1)
+
+
+def test_a_long_trial_goes_on_from_its_snapshot_unless_its_code_changed(bench, monkeypatch):
+    source, epochs = bench.path / "slow.py", bench.path / "epochs.log"
+    source.write_text(MODULE)
+    bench.settings |= {
+        "data": {"builtin": "iris"},
+        "model": {"class_path": "slow.Slow", "init_args": {"input_dim": 4, "num_classes": 3}},
+        "search": {"dropout": {"low": 0.1, "high": 0.5}},
+    }
+    snapshots = bench.folder.work / "snapshots"
+
+    def stop_in_epoch_3(status):
+        if epochs.exists() and "3" in epochs.read_text():
+            del bench.show
+            # A little later, once the snapshot that was sent before that line has been heard.
+            bench.show = lambda status: signal.raise_signal(signal.SIGTERM)
+
+    monkeypatch.setenv("REGSEARCH_SNAPSHOT_SECONDS", "0")
+    monkeypatch.setenv("STALL", "")
+    bench.show = stop_in_epoch_3
+    with pytest.raises(Interrupted):
+        bench.run(1, target=saboteur.REAL)
+    assert [file.name for file in snapshots.iterdir()] == ["0.ckpt"]
+
+    del bench.show
+    monkeypatch.delenv("STALL")
+    bench.run(1, target=saboteur.REAL)
+    bench.audit(1)
+    # Epoch 0 is also begun by each run's try of the model.
+    assert [epoch for epoch in epochs.read_text().split() if epoch != "0"] == list("12334")
+    assert None not in bench.finished[0].curves["val_loss"]
+
+    source.write_text(MODULE.replace("== 3", "== 4"))
+    with pytest.raises(InputError, match=r"the code in slow\.py differs"):
+        bench.run(2, target=saboteur.REAL)
+
+
+@pytest.fixture
+def clock(bench, monkeypatch):
+    """The owner's time, in which each request to train takes 100 s."""
+
+    def now():
+        return 100.0 * len(saboteur.attempts(bench.path))
+
+    reading = SimpleNamespace(monotonic=now)
+    for module in ("session", "loop", "finish", "fitting"):
+        monkeypatch.setattr(f"regsearch.search.{module}.time", reading)
+    monkeypatch.setattr("benchmarks.simulated.time", reading)
+    return reading
+
+
+def test_a_timeout_covers_the_finish_and_the_next_run_takes_it_up(bench, clock):
+    summary = bench.run(None, budget={"timeout": 1000}, finish=True)
+    searched = len(bench.finished)
+    assert searched < len(saboteur.attempts(bench.path)) and clock.monotonic() <= 1000
+    assert summary.best and any("Time ran out" in note for note in summary.notes)
+
+    summary = bench.run(searched, finish=True)
+    bench.audit(searched)
+    assert summary.best.confirmed and not summary.notes
+    assert bench.tries("baseline") == 1 + summary.baseline.confirmed.seeds
+
+
+def test_a_hung_trial_does_not_hold_a_study_past_its_timeout(bench, clock):
+    bench.order({"2": ["hang"]})
+    summary = bench.run(None, budget={"timeout": 300})
+    assert summary.status == "finished" and bench.states == ["COMPLETE", "COMPLETE", "WAITING"]
+
+
+def test_a_stack_that_time_cuts_off_gives_its_best_member(bench):
+    bench.settings |= {"data": {"builtin": "iris"}, "model": {"class_path": "regsearch.MLP"}}
+    hurried = bench.run(None, budget={"trials": 8, "timeout": 0.01}, pruner="none")
+    assert bench.finished[hurried.best.trial].ending == "timeout"
+    assert hurried.best.trial == bench.run(8, name="whole", pruner="none").best.trial
