@@ -2,7 +2,12 @@
 
 import pytorch_lightning as pl
 import torch
-from pytorch_lightning.callbacks import EarlyStopping, LearningRateMonitor, ModelCheckpoint
+from pytorch_lightning.callbacks import (
+    BaseFinetuning,
+    EarlyStopping,
+    LearningRateMonitor,
+    ModelCheckpoint,
+)
 from torch import nn
 from torch.nn import functional as F
 
@@ -126,3 +131,17 @@ class RankBiased(ReluMLP):
     def validation_step(self, batch, batch_idx):
         super().validation_step(batch, batch_idx)
         self.log("rank", float(self.global_rank))
+
+
+class Unfreeze(BaseFinetuning):
+    def freeze_before_training(self, module):
+        self.freeze(module.first)
+
+    def finetune_function(self, module, epoch, optimizer):
+        if epoch == 1:
+            self.unfreeze_and_add_param_group(module.first, optimizer, initial_denom_lr=1)
+
+
+class FineTuned(ReluMLP):
+    def configure_optimizers(self):
+        return torch.optim.Adam([p for p in self.parameters() if p.requires_grad], lr=1e-2)

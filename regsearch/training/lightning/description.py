@@ -125,6 +125,8 @@ class _KnobTrial:
         if fixed_choice or None in without or any(trace != without for trace in traces):
             return None
         places = self.facts.survey.layers.get(name, ())
+        if places and self.facts.thawing.issuperset(places):
+            return None
         hint = f" It reaches {_some(places)}; is that frozen, or never used?" if places else ""
         return f"{name} changed neither the loss nor the update on a real batch.{hint}"
 
@@ -145,6 +147,8 @@ def _notes(facts: Facts, space: Space) -> list[str]:
     notes = []
     if facts.kind in ("other", "subclass"):
         notes.append(f"The model's own dropout: {rates or 'none'}.")
+        if facts.idle_dropout:
+            notes.append("It arrives in eval mode, so that acts only once the dropout knob is on.")
         notes.append(
             f"The model's own weight decay: {decay or 'none'}, under {optimizers} at a learning "
             f"rate of {facts.rate:g}."

@@ -126,8 +126,9 @@ class OwnData:
         return own
 
     def _load(self, make: Callable[[], Any], trainer: Any, seed: int) -> Any:
-        # Some modules draw their split here, not in `setup`.
-        with seeded(self.seed):
+        # Some modules draw their split here, not in `setup`; others a new sample at each reload.
+        reloads = bool(trainer.reload_dataloaders_every_n_epochs)
+        with seeded(self.seed + trainer.current_epoch * reloads):
             loaders = make()
         # A loader's private generator would carry its state from one trial to the next.
         for loader in _flattened(loaders):

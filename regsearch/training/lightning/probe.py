@@ -9,13 +9,14 @@ from dataclasses import dataclass
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from regsearch.errors import InputError
 from regsearch.knobs import ModelKind
 from regsearch.modules.assembly import kind_in, weights_of
 from regsearch.modules.inputs import change_input
 from regsearch.modules.layers import is_norm
+from regsearch.modules.patching import overrides
 from regsearch.modules.survey import Survey, survey
 from regsearch.modules.weights import has_step_size
 from regsearch.spec.build import with_params
@@ -36,6 +37,10 @@ class Facts:
     kind: ModelKind
     survey: Survey
     has_norms: bool
+    # Whether dropout layers of its own arrive in eval mode, where Lightning leaves them.
+    idle_dropout: bool
+    # Layers that start frozen, if the fit has anything that might unfreeze them.
+    thawing: frozenset[str]
     validations: int
     # None if the training data has no length.
     updates: int | None
@@ -78,6 +83,14 @@ def _validations(trainer: Any) -> int:
     return max(1, int(whole // every * (batches // interval) + last))
 
 
+def _thawing(spec: StudySpec, module: Any) -> frozenset[str]:
+    hooks = ("configure_callbacks", "on_train_epoch_start", "on_train_epoch_end")
+    if not (spec.train.trainer.get("callbacks") or any(overrides(module, h) for h in hooks)):
+        return frozenset()
+    named = module.named_parameters()
+    return frozenset(name.rpartition(".")[0] for name, p in named if not p.requires_grad)
+
+
 class _Probe:
     def __init__(self, spec: StudySpec, gather_facts: bool) -> None:
         self.spec, self.gather_facts = spec, gather_facts
@@ -110,6 +123,11 @@ class _Probe:
             "kind": kind_in(self.spec, module),
             "survey": survey(module, **chosen),
             "has_norms": any(map(is_norm, module.modules())),
+            "idle_dropout": any(
+                isinstance(layer, nn.Dropout) and layer.p and not layer.training
+                for layer in module.modules()
+            ),
+            "thawing": _thawing(self.spec, module),
             "validations": _validations(trainer),
             "updates": int(updates) if 0 < updates < math.inf else None,
             "rate": max(map(_peak_rate, groups), default=0),

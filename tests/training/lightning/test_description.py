@@ -80,6 +80,7 @@ def test_dropout_acts_on_a_model_that_arrives_in_eval_mode(desk):
     study = desk("quirks.Pretrained", search={"dropout": [0.1, 0.5], "norm": ["batch", "layer"]})
     assert study.runner.describe().notes == (
         "The model's own dropout: 0.1 in net.3.",
+        "It arrives in eval mode, so that acts only once the dropout knob is on.",
         "The model's own weight decay: 0.01, under AdamW at a learning rate of 2e-05.",
         "Changing norm discards what the model's norm layers have already learned.",
     )
@@ -120,3 +121,15 @@ def test_a_loss_that_broadcasts_is_an_error(desk):
 def test_a_bare_network_is_told_what_to_do(desk):
     with pytest.raises(InputError, match="must give a LightningModule; got DenseNet"):
         describe(desk, "template.DenseNet")
+
+
+def test_a_knob_may_wait_for_its_layers_to_be_unfrozen(desk):
+    study = desk(
+        "quirks.FineTuned",
+        search={"l1": [0.1, 9]},
+        layers={"include": ["first"]},
+        train={"callbacks": [{"class_path": "tests.user_models.quirks.Unfreeze"}]},
+    )
+    assert study.runner.describe().layers == {"l1": ("first",)}
+    frozen, *_, thawed = study.train({"l1": 9}).curve("sparsity")
+    assert (frozen, thawed) == (0, 1)
