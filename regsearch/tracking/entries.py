@@ -6,6 +6,7 @@ import math
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
+from decimal import Decimal
 from typing import Any
 
 from regsearch.knobs import KNOBS
@@ -102,7 +103,9 @@ def _params(params: Mapping[str, Any], header: StudyHeader) -> dict[str, str]:
                 value = 0
             else:
                 continue
-        shown[legal_name(name)] = text(value)
+        # The UI cuts long values short, and 5.2512e-06 would read as 5.2512.
+        small = isinstance(value, float) and 1e-15 < abs(value) < 1e-4
+        shown[legal_name(name)] = f"{Decimal(str(value)):f}" if small else text(value)
     return shown
 
 

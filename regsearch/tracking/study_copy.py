@@ -6,6 +6,7 @@ from pathlib import Path
 from regsearch.results.folder import StudyFolder
 from regsearch.results.records import TrialRecord
 from regsearch.results.summary import Summary
+from regsearch.spec.objective import direction_of
 from regsearch.tracking.client_runs import ClientRuns, Found
 from regsearch.tracking.entries import WINNER, trial_digest, trial_entry
 from regsearch.tracking.header import StudyHeader
@@ -13,6 +14,7 @@ from regsearch.tracking.mirror import Mirror
 from regsearch.tracking.parent import ParentRun, open_experiment
 from regsearch.tracking.sqlite_runs import SqliteRuns, schema_is_known
 from regsearch.tracking.store import Store
+from regsearch.tracking.view import VIEW_TAG, saved_view
 
 # Trials in a transaction: few enough that the UI never waits long for the database.
 _BATCH = 200
@@ -34,6 +36,8 @@ class StudyCopy:
             self._client = client = store.connect()
         experiment = open_experiment(client, name, artifacts=store.artifacts, mirror=mirror)
         self.experiment_id: str = experiment.experiment_id
+        self._created: int = experiment.creation_time or 0
+        self._view: str | None = experiment.tags.get(VIEW_TAG)
         self.parent = ParentRun(
             client, self.experiment_id, name=name, study_id=study_id, mirror=mirror
         )
@@ -47,12 +51,20 @@ class StudyCopy:
     def take_stock(self, records: Mapping[int, TrialRecord]) -> None:
         """Keep one run for each trial, and none for a trial that the journal never got."""
         self.parent.describe(self._header)
+        # The name nearly always tells; the summary will have the last word.
+        self._save_view(direction_of(self._header.objective))
         for run in sorted(self._runs.find(self._study_id), key=lambda run: not run.digest):
             if run.number in records and run.number not in self._found:
                 self._found[run.number] = run
             else:
                 self._runs.discard(run.run_id)
                 self._mirror.progress()
+
+    def _save_view(self, direction: str | None) -> None:
+        view = saved_view(self._header, maximize=direction == "maximize", created=self._created)
+        if view != self._view:
+            self._client.set_experiment_tag(self.experiment_id, VIEW_TAG, view)
+            self._view = view
 
     def write_trials(self, records: Mapping[int, TrialRecord]) -> None:
         parent_id = self.parent.id
@@ -80,6 +92,7 @@ class StudyCopy:
 
     def finish(self, summary: Summary, artifacts: Sequence[Path], model: Path | None) -> None:
         self._tag_winner(summary.best.trial if summary.best else None)
+        self._save_view(summary.objective.direction)
         self.parent.summarize(summary, artifacts)
         if model is None:
             return

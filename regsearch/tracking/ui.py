@@ -18,20 +18,22 @@ import psutil
 from regsearch.errors import InputError, StudyError
 from regsearch.spec.secrets import redact
 from regsearch.tracking.store import ARTIFACTS, DATABASE, follow_move, sqlite_uri
+from regsearch.tracking.view import VIEW, VIEW_TAG
 
 HOST = "127.0.0.1"
 DEFAULT_PORT = 5000
 
 
-def runs_link(address: str, experiment_id: str) -> str:
+def runs_link(address: str, experiment_id: str, *, has_view: bool) -> str:
     """Without the query, the UI opens its view for language-model traces."""
-    return f"{address}/#/experiments/{experiment_id}/runs?workflowType=machine_learning"
+    view = f"&viewStateShareKey={VIEW}" if has_view else ""
+    return f"{address}/#/experiments/{experiment_id}/runs?workflowType=machine_learning{view}"
 
 
 def serve_ui(workspace: Path, *, port: int | None, announce: Callable[[str], None]) -> int:
     """Serve until a signal comes, and give the exit status. `announce` is given the link."""
     workspace = _find_workspace(workspace)
-    experiment_id = _latest_experiment(workspace)
+    experiment_id, has_view = _latest_experiment(workspace)
     # A workspace that can only be read is still worth looking at.
     with suppress(sqlite3.OperationalError):
         follow_move(workspace)
@@ -66,7 +68,7 @@ def serve_ui(workspace: Path, *, port: int | None, announce: Callable[[str], Non
             while server.poll() is None and not received:
                 if not announced and (announced := _answers(port)):
                     family += server.children(recursive=True)
-                    announce(runs_link(f"http://{HOST}:{port}", experiment_id))
+                    announce(runs_link(f"http://{HOST}:{port}", experiment_id, has_view=has_view))
                 time.sleep(0.2)
         finally:
             _end(family)
@@ -92,20 +94,23 @@ def _find_workspace(path: Path) -> Path:
     )
 
 
-def _latest_experiment(workspace: Path) -> str:
+def _latest_experiment(workspace: Path) -> tuple[str, bool]:
+    """Its id, and whether it has our saved view."""
     query = (
-        "SELECT experiment_id FROM runs WHERE lifecycle_stage = 'active'"
+        "SELECT experiment_id,"
+        " experiment_id IN (SELECT experiment_id FROM experiment_tags WHERE key = ?)"
+        " FROM runs WHERE lifecycle_stage = 'active'"
         " ORDER BY max(start_time, coalesce(end_time, 0)) DESC LIMIT 1"
     )
     try:
         with closing(sqlite3.connect(workspace / DATABASE, timeout=20)) as database:
-            latest = database.execute(query).fetchone()
+            latest = database.execute(query, [VIEW_TAG]).fetchone()
     except sqlite3.DatabaseError as error:
         raise InputError(
             f"{workspace / DATABASE} can't be read: {error}. Remove it and run each study again, "
             "which records its trials afresh."
         ) from None
-    return str(latest[0] if latest else 0)
+    return (str(latest[0]), bool(latest[1])) if latest else ("0", False)
 
 
 def _choose_port(asked: int | None) -> int:

@@ -46,7 +46,8 @@ def test_the_ui_serves_a_moved_workspace_while_a_study_runs(workspace, tmp_path)
         )
         try:
             link = urlsplit(process.stdout.readline().strip())
-            assert link.fragment == f"/experiments/{ids[0]}/runs?workflowType=machine_learning"
+            query = "workflowType=machine_learning&viewStateShareKey=regsearch"
+            assert link.fragment == f"/experiments/{ids[0]}/runs?{query}"
             family = process.children(recursive=True)
             sockets = [found for member in family for found in member.net_connections()]
             assert {s.laddr for s in sockets if s.status == "LISTEN"} == {(HOST, link.port)}
