@@ -6,6 +6,7 @@ owner holds the folder's lock throughout, and a trial's lines reach the disk in 
 
 import json
 import os
+import time
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +16,10 @@ from optuna.storages.journal import BaseJournalBackend
 from optuna.trial import FrozenTrial, TrialState
 
 from regsearch.results.records import TrialRecord
+
+# A write outlives a killed process at once. Waiting for the disk itself, which only a power cut
+# calls for, holds up every worker, so it is done this seldom.
+SYNC_SECONDS = 1.0
 
 
 class JournalFile(BaseJournalBackend):
@@ -30,6 +35,7 @@ class JournalFile(BaseJournalBackend):
             self.logs.pop()
         self.size = sum(map(len, lines[: len(self.logs)]))
         self.written = len(self.logs)
+        self.synced_at = time.monotonic()
 
     def read_logs(self, log_number_from: int) -> list[dict[str, Any]]:
         return self.logs[log_number_from:]
@@ -44,12 +50,18 @@ class JournalFile(BaseJournalBackend):
         contents = "".join(lines).encode()
         with self.path.open("ab") as file:
             # Drops whatever a crash or a full disk left of an earlier write.
-            file.truncate(self.size)
+            if file.tell() != self.size:
+                file.truncate(self.size)
             file.write(contents)
-            file.flush()
-            os.fsync(file.fileno())
         self.size += len(contents)
         self.written = len(self.logs)
+        if time.monotonic() - self.synced_at > SYNC_SECONDS:
+            self.sync()
+
+    def sync(self) -> None:
+        with self.path.open("ab") as file:
+            os.fsync(file.fileno())
+        self.synced_at = time.monotonic()
 
 
 def copy_trial(trial: FrozenTrial, storage: BaseStorage, study_id: int) -> None:

@@ -1,11 +1,12 @@
 """The study's trials: an Optuna study in memory, written through to the journal and its mirrors."""
 
+import bisect
 import json
 import math
 import random
 import time
 from collections import Counter, deque
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Container, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
@@ -30,6 +31,19 @@ _STATES = {"complete": TrialState.COMPLETE, "pruned": TrialState.PRUNED, "failed
 _REDRAWS = 200
 # The same error this many times running stops the study.
 REPEATS = 3
+# TPE's time for a draw grows with the trials it sees, so it sees the latest and the best so many.
+# It takes at most 25 for its good ones.
+_LATEST, _BEST = 300, 25
+
+
+class _Memory(InMemoryStorage):
+    shows: Callable[[FrozenTrial], bool] | None = None
+
+    def get_all_trials(
+        self, study_id: int, deepcopy: bool = True, states: Container[TrialState] | None = None
+    ) -> list[FrozenTrial]:
+        trials = super().get_all_trials(study_id, deepcopy, states)
+        return list(filter(self.shows, trials)) if self.shows else trials
 
 
 @contextmanager
@@ -47,7 +61,7 @@ class Ledger:
         self.spec, self.space = spec, space
         self.watchers: list[Watcher] = []
         self.file = JournalFile(path)
-        self.journal, self.memory = JournalStorage(self.file), InMemoryStorage()
+        self.journal, self.memory = JournalStorage(self.file), _Memory()
         with _no_announcements():
             for storage in (self.journal, self.memory):
                 if not storage.get_all_studies():
@@ -65,6 +79,8 @@ class Ledger:
             self.memory.create_new_trial(0, trial)
             self.records.append(TrialRecord.of(trial))
         self.counts = Counter(record.state for record in self.records if record.finished)
+        # Complete trials, best first.
+        self.ranking = sorted((r for r in self.records if r.state == "complete"), key=self._rank_of)
         self.seen = {_key(record.params) for record in self.records}
         self.waiting: deque[int] = deque()
         self.suspend(record.number for record in self.records if not record.finished)
@@ -80,7 +96,13 @@ class Ledger:
 
     def ask(self, count: int) -> list[TrialRecord]:
         """Trials that were cut off come first, with their old numbers and values."""
-        numbers = [self._ask() for _ in range(count)]
+        if self.spec.sampler == "tpe":
+            first, best = len(self.records) - _LATEST, {r.number for r in self.ranking[:_BEST]}
+            self.memory.shows = lambda trial: trial.number >= first or trial.number in best
+        try:
+            numbers = [self._ask() for _ in range(count)]
+        finally:
+            self.memory.shows = None
         self._publish(numbers)
         return [self.records[number] for number in numbers]
 
@@ -139,6 +161,8 @@ class Ledger:
         self.study.tell(number, value, state=_STATES[state])
         self._publish([number])
         self.counts[self.records[number].state] += 1
+        if state == "complete":
+            bisect.insort(self.ranking, self.records[number], key=self._rank_of)
 
     def suspend(self, numbers: Iterable[int]) -> None:
         """Set trials aside to be run again."""
@@ -153,17 +177,15 @@ class Ledger:
         trials = [self.memory.get_trial(number) for number in numbers]
         for trial in trials:
             copy_trial(trial, self.journal, 0)
-        # Mirrors hear only of what is safely on disk.
+        # Mirrors hear only of what the journal holds.
         self.file.flush()
         for trial in trials:
             record = self.records[trial.number] = TrialRecord.of(trial)
             for watcher in self.watchers:
                 watcher(record, trial)
 
-    def ranking(self) -> list[TrialRecord]:
-        """Complete trials, best first."""
-        complete = [record for record in self.records if record.state == "complete"]
-        return sorted(complete, key=lambda record: self.rank(record.value, record.number))
+    def _rank_of(self, record: TrialRecord) -> tuple[float, int]:
+        return self.rank(record.value, record.number)
 
     def rank(self, value: float | None, number: int) -> tuple[float, int]:
         """Less is better. Ties go by number, whatever order the trials ended in."""

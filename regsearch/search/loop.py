@@ -64,7 +64,7 @@ class Search(Sponsor):
         self.kept = KEPT if plan.predicts_rows else KEPT_WITHOUT_ENSEMBLE
         if not self.spec.finish:
             self.kept = 1
-        self.leaders = ledger.ranking()[: self.kept]
+        self.leaders = ledger.ranking[: self.kept]
         self.running: dict[int, Attempt] = {}
         self.previewed: dict[int, float] = {}
         self.errors: dict[int, str] = {}
@@ -87,6 +87,8 @@ class Search(Sponsor):
 
     def _sweep(self) -> None:
         """Delete the weights and snapshots that can no longer matter."""
+        # Or a power cut could leave a journal whose best trial has lost its weights.
+        self.ledger.file.sync()
         self.shelf.keep_only({str(record.number) for record in self.leaders})
         for file in set(self.snapshots.glob("*")) - {
             self.snapshot(str(number)) for number in (*self.ledger.waiting, *self.running)
