@@ -1,4 +1,4 @@
-"""Users' own modules for the speed benchmark. Run it for the CNN's fits with nothing around them."""
+"""Users' own modules for the speed benchmark. Run it for bare fits of the CNN."""
 
 import argparse
 import logging

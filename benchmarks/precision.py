@@ -29,7 +29,7 @@ def main() -> None:
         full, half = values / values[0].mean()
         print(
             f"{name}: bfloat16 moves val_loss by {np.mean(half - full):+.2%} on average, and by "
-            f"{np.std(half - full):.2%} (s.d.) for one seed; seeds differ by {full.std():.2%} (s.d.)"
+            f"{np.std(half - full):.2%} (s.d.) for a seed; seeds differ by {full.std():.2%} (s.d.)"
         )
 
 

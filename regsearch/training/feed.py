@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
@@ -17,6 +17,8 @@ from regsearch.stack.schedule import batch_edges
 
 # Rows are gathered and scaled in runs of about this many values: few calls, and little memory.
 RUN_VALUES = 2**19
+# A dataset is small if all its folds, prepared, come to this many values.
+SMALL_VALUES = 2**23
 # The data lives on a GPU if it takes no more than this share of the free memory.
 RESIDENT_SHARE = 0.3
 
@@ -60,6 +62,8 @@ class PreparedFold:
     scaler: InputScaler
     target: TargetScaler
     embedding: BinEmbedding | None
+    # Of a small dataset, every row scaled and embedded, so that no epoch does it again.
+    everything: Tensor | None = None
 
     @classmethod
     def fit(cls, rows: Rows, fold: Fold, method: str, bins: int) -> "PreparedFold":
@@ -77,11 +81,18 @@ class PreparedFold:
             scaler.fit(sample.view(-1, *rows.dataset.x.shape[1:]))
             if embedding:
                 embedding.fit(scaler(sample))
-        return cls(rows, train, validation, scaler, target, embedding)
+        prepared, count = cls(rows, train, validation, scaler, target, embedding), len(rows.y)
+        width = embedding.out_features if embedding else rows.features
+        if rows.sparse or count * width * len(rows.dataset.folds) > SMALL_VALUES:
+            return prepared
+        return replace(prepared, everything=prepared.inputs(torch.arange(count, device=rows.home)))
 
     def inputs(self, rows: Tensor, *, embedded: bool = True) -> Tensor:
-        x = self.scaler(self.rows.dense(rows))
-        return self.embedding(x) if embedded and self.embedding else x
+        if self.everything is None:
+            x = self.scaler(self.rows.dense(rows))
+            return self.embedding(x) if embedded and self.embedding else x
+        x = self.everything.index_select(0, rows.to(self.rows.device))
+        return x if embedded else x[:, : self.rows.features]
 
     def targets(self, rows: Tensor) -> Tensor:
         """(rows, outputs): class probabilities, or the standardized target."""

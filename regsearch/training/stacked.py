@@ -2,7 +2,7 @@
 
 import math
 import time
-from functools import cache
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -37,7 +37,7 @@ class StackRunner:
         self.channel, self.job = channel, job
         self.dataset = open_dataset(job.dataset)
         self.rows = Rows(self.dataset, torch.device(slot.device))
-        self.prepared = cache(self._prepare)
+        self.prepared = lru_cache(maxsize=8)(self._prepare)
 
     def _prepare(self, method: str, bins: int, refit: bool) -> list[PreparedFold]:
         everything = Fold(self.dataset.development, np.empty(0, int))
