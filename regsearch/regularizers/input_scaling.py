@@ -7,6 +7,8 @@ from torch import Tensor, nn
 
 # Robust scaling squeezes outliers smoothly into ±CLIP (Holzmüller, Grinsztajn and Steinwart 2024).
 CLIP = 3.0
+# Winsorized scaling standardizes as if this share at each end were cut back, and squeezes less.
+TAIL, WIDE_CLIP = 0.01, 6.0
 QUANTILES = 128
 # No scaled input is larger than this, so that one wild value can't overflow a network.
 LARGEST = 1e6
@@ -78,6 +80,11 @@ class InputScaler(nn.Module):
         elif self.method == "robust":
             lower, fill, upper = quantiles(x, torch.tensor([0.25, 0.5, 0.75]))
             center, spread = fill, torch.where(upper > lower, upper - lower, (high - low) / 2)
+        elif self.method == "winsorized":
+            lower, upper = quantiles(x, torch.tensor([TAIL, 1 - TAIL]))
+            cut = x.clamp(lower, upper)
+            fill = center = cut.nanmean(0).nan_to_num(0)
+            spread = (cut - center).square().nanmean(0).sqrt().where(upper > lower, spread)
         elif self.method == "quantile":
             levels = (torch.arange(QUANTILES) + 0.5) / QUANTILES
             self.knots.copy_(quantiles((x - mean) / spread, levels).T)
@@ -105,8 +112,9 @@ class InputScaler(nn.Module):
         if x.device.type != "cpu" or x.sum().isnan():
             x = torch.where(x.isnan(), self.fill, x)
         x = (x - self.center).mul_(self.factor).clamp_(-LARGEST, LARGEST)
-        if self.method == "robust":
-            x = x * (1 + x.square() * (self.numeric / CLIP**2)).rsqrt_()
+        if self.method in ("robust", "winsorized"):
+            clip = CLIP if self.method == "robust" else WIDE_CLIP
+            x = x * (1 + x.square() * (self.numeric / clip**2)).rsqrt_()
         elif self.method == "quantile":
             x = torch.where(self.numeric, self._normal_scores(x), x)
         elif self.method == "whiten":

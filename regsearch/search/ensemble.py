@@ -6,7 +6,7 @@ import numpy as np
 
 ROUNDS = 16
 # Starting from the few best, not from nothing, fits the validation rows' noise less.
-HEAD_START = 4
+HEAD_START = 2
 
 
 def select(predictions: Sequence[np.ndarray], cost: Callable[[np.ndarray], float]) -> np.ndarray:

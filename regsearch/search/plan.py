@@ -86,22 +86,18 @@ def make_plan(
     spec: StudySpec, runner: RunnerSpec, folder: StudyFolder, crew: Crew, *, job_id: str
 ) -> Plan:
     """Also gives the workers their job."""
-    data, job = None, Job(job_id, spec)
+    data = None
     if spec.data.class_path is None:
         from regsearch.data.load import load_data
         from regsearch.data.store import save_dataset
 
         data = load_data(spec.data, seed=spec.seed, cross_validate=stacks(spec, runner))
-        if spec.train.batch_size is None:
-            train = spec.train.model_copy(
-                update={"batch_size": defaults.default_batch_size(data.dataset)}
-            )
-            spec = spec.model_copy(update={"train": train})
         if faults := _faults(spec, runner, data.dataset):
             raise InputError("\n".join(faults))
         save_dataset(data.dataset, folder.data)
-        job = Job(job_id, spec, folder.data.absolute(), data.schema.to_json())
-    crew.pool.start(job)
+    spec = defaults.with_default_training(spec, data.dataset if data else None)
+    rows = (folder.data.absolute(), data.schema.to_json()) if data else ()
+    crew.pool.start(Job(job_id, spec, *rows))
     if data and spec.built_in == "mlp":
         return Plan(spec, runner, folder, data, _describe_mlp(spec, data.dataset))
     question = Question("trying the model", Describe)
@@ -120,6 +116,8 @@ def _possible(spec: StudySpec, key: str) -> list[Any]:
             return list(values)
         case Range(low, high):
             return [low, high]
+    if key == "train.max_epochs":
+        return [spec.train.max_epochs]
     return [spec.model.init_args.get(name, (KNOBS | ARGUMENTS)[name].default)]
 
 
@@ -170,7 +168,7 @@ def _describe_mlp(spec: StudySpec, dataset: Dataset) -> Description:
     return Description(
         kind="mlp",
         space=space,
-        steps=spec.train.max_epochs or 1,
+        steps=max(_possible(spec, "train.max_epochs")),
         has_test=len(dataset.test) > 0,
         layers={key: places[key] for key in leaves(space) if key in places},
     )

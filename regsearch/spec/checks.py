@@ -156,6 +156,7 @@ def _class_fault(class_path: Any) -> str | None:
 def _check_train(spec: StudySpec, searched: Mapping[str, Key], faults: Faults) -> None:
     if (
         spec.train.max_epochs is None
+        and not spec.built_in
         and not faults.has("train")
         and not faults.has("model", "class_path")
     ):

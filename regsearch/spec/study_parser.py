@@ -21,8 +21,8 @@ from regsearch.spec.settings import (
 from regsearch.spec.space_parser import SpaceParser
 from regsearch.spec.study import Budget, DataSpec, Import, Layers, SplitSpec, StudySpec, TrainSpec
 
-# A batch size of None is chosen later, from the number of rows.
-BUILT_IN_TRAINING = {"max_epochs": 80, "batch_size": None, "patience": 15}
+# Epochs and a batch size of None are chosen later, from the data and the space.
+BUILT_IN_TRAINING = {"max_epochs": None, "batch_size": None, "patience": 15}
 USER_TRAINING = {"max_epochs": None, "batch_size": None, "patience": None}
 
 SAMPLERS = ("tpe", "random", "grid")

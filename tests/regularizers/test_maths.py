@@ -138,11 +138,22 @@ def test_scalers_match_scikit_learn():
     np.testing.assert_allclose(scaled("quantile", x)[inner], normal[inner], atol=0.08)
 
 
+def test_winsorized_scaling_is_standard_scaling_that_a_wild_value_cannot_spoil():
+    x = torch.randn(500, 2, generator=torch.Generator().manual_seed(0)) * 3 + 10
+    standard = preprocessing.StandardScaler().fit_transform(x)
+    x[0] = 1e12
+    found = scaled("winsorized", x)
+    np.testing.assert_allclose(found[1:], (standard / np.hypot(1, standard / 6))[1:], atol=0.08)
+    np.testing.assert_allclose(found[0], 6, rtol=1e-3)
+
+
 def test_whitening_leaves_no_correlation():
     np.testing.assert_allclose(np.cov(scaled("whiten", skewed()).T, ddof=0), np.eye(3), atol=1e-3)
 
 
-@pytest.mark.parametrize("method", ["none", "standard", "minmax", "robust", "quantile", "whiten"])
+@pytest.mark.parametrize(
+    "method", ["none", "standard", "minmax", "robust", "winsorized", "quantile", "whiten"]
+)
 def test_scaling_survives_constant_missing_and_flag_columns(method):
     x = torch.stack([torch.randn(50), torch.full((50,), 3.0), torch.full((50,), math.nan)], 1)
     x = torch.cat([x, (torch.rand(50, 1) < 0.3).float()], 1)

@@ -9,6 +9,7 @@ import pytest
 from jsonschema import Draft202012Validator
 from ruamel.yaml import YAML
 
+from regsearch.search import defaults
 from regsearch.spec import document, settings, study
 from regsearch.spec.dump import dump_study, restore_study
 from regsearch.spec.load import load_study
@@ -55,8 +56,9 @@ def test_the_page_names_every_key():
 
 
 def test_the_page_gives_the_defaults_and_limits():
-    for name in ("max_epochs", "patience"):
-        assert f"| `{name}` | {BUILT_IN_TRAINING[name] or 'none'} |" in PAGE
+    assert f"| `patience` | {BUILT_IN_TRAINING['patience']} |" in PAGE
+    assert f"| `max_epochs` | {defaults.EPOCHS}; " in PAGE
+    assert f"| `budget` | {defaults.TRIALS} trials" in PAGE
     assert f"{document.MOST_BYTES:,} bytes" in PAGE
     assert f"{document.MOST_VALUES:,} values" in PAGE
     assert f"{document.MOST_DEPTH} levels" in PAGE
