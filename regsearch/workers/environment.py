@@ -32,6 +32,8 @@ _THREAD_VARIABLES = (
 _MALLOC = {"MALLOC_MMAP_THRESHOLD_": str(32 << 20), "MALLOC_TRIM_THRESHOLD_": str(512 << 20)}
 _DEFAULTS = {
     "MLFLOW_DISABLE_TELEMETRY": "true",
+    # Threads that spin for each other are hundreds of times slower once a core has other work.
+    "OMP_WAIT_POLICY": "PASSIVE",
     # So that the log holds a killed worker's last words.
     "PYTHONUNBUFFERED": "1",
     "PYTHONFAULTHANDLER": "1",
