@@ -59,7 +59,7 @@ class RegularizedModule(PreprocessingModule):
         self._fit: Fit | None = None
         self._scores = EpochScores(self.task)
         self._outputs: int | None = out_features
-        self._restructured = self._augmented = False
+        self._restructured = self._prepared = self._augmented = False
 
     def _settings_changed(self, names: set[str]) -> None:
         super()._settings_changed(names)
@@ -99,18 +99,19 @@ class RegularizedModule(PreprocessingModule):
 
     def training_batch(self, batch: Any) -> tuple[Tensor, Tensor]:
         """`(x, y)` -> scaled, augmented inputs, and probabilities or the standardized target."""
-        if self._fit is None:
+        if not self._prepared:
             raise InputError(
                 f"{type(self).__name__} trains in a Trainer, and its `configure_callbacks` must "
                 "include those of `super().configure_callbacks()`."
             )
-        chain = self._fit.chain
         x, y = split_batch(batch)
         x, y = self.scale(x), as_targets(y, self.task)
         y = self.target(y) if self.task == "regression" else self._probabilities(x, y)
         self._augmented = True
-        if not chain.uses("augment"):
+        # Lightning's tuners take the callbacks away while they try out rates and batch sizes.
+        if self._fit is None or not self._fit.chain.uses("augment"):
             return x, y
+        chain = self._fit.chain
         if not chain.changes_inputs:
             return x, chain.augment(Batch(x, y[None])).y[0]  # type: ignore[index]
         check_images(chain, x)
@@ -201,6 +202,7 @@ class RegularizedModule(PreprocessingModule):
                 "`self.network`."
             )
         self._fit_from_loader()
+        self._prepared = True
 
     def configure_callbacks(self) -> list[Callback]:
         # A `Regularize` that the Trainer already has passes its knobs to this module, and serves.

@@ -44,6 +44,9 @@ class Regularize(Callback):
         **knobs: Any of those that `regsearch knobs` lists.
     """
 
+    # Lightning skips a hook that is None, which saves about 2% of a small model's step.
+    on_before_zero_grad = on_before_backward = on_train_batch_end = None  # type: ignore[assignment]
+
     def __init__(
         self,
         *,

@@ -24,6 +24,7 @@ class ConfiguredModule(LightningModule):
         super().__init__()
         self._settings = resolve(self.regsearch_kind, defaults(self.regsearch_kind), given)
         self._configured: dict[str, Any] = {}
+        self._log_hyperparams = True
         own = outermost_arguments(self)
         # What a subclass passes up beside its **kwargs mustn't come back to it through them.
         named = inspect.signature(type(self).__init__).parameters

@@ -8,6 +8,7 @@ from typing import Any
 from torch import Tensor, nn
 from torch.nn.modules.dropout import _DropoutNd
 from torch.nn.utils.rnn import PackedSequence
+from torch.utils.hooks import RemovableHandle
 
 from regsearch.modules.layers import EMBEDDINGS, Layers, join
 from regsearch.modules.patching import assign
@@ -93,6 +94,11 @@ def set_rates(layers: Layers, probability: float) -> None:
         setattr(rate.layer, rate.attribute, float(probability))
 
 
+def _dropped(chain: Chain, units: Tensor) -> Tensor:
+    # Not `[0]`, whose gradient is a copy into new zeros.
+    return chain.hidden(units.unsqueeze(0)).squeeze(0)
+
+
 def attach_dropout(undo: ExitStack, layers: Layers, chain: Chain) -> None:
     """Make dropout act during a fit, also in a model that arrived in eval mode."""
     sites, rates = _marked_sites(layers), own_rates(layers)
@@ -101,7 +107,7 @@ def attach_dropout(undo: ExitStack, layers: Layers, chain: Chain) -> None:
     awake += [layers.parent(r.layer_name) for r in rates if isinstance(r.layer, _DropoutNd)]
 
     def drop(site: nn.Module, _: Any, units: Tensor) -> Tensor:
-        return chain.hidden(units[None])[0] if site.training else units
+        return _dropped(chain, units) if site.training else units
 
     for site in sites.values():
         undo.enter_context(site.register_forward_hook(drop))
@@ -115,22 +121,26 @@ def attach_dropout(undo: ExitStack, layers: Layers, chain: Chain) -> None:
 
 
 def _add_dropout(undo: ExitStack, layers: Layers, chain: Chain, receivers: set[nn.Module]) -> None:
-    first: nn.Module | None = None
+    handles: dict[nn.Module, RemovableHandle] = {}
+    waiting = True
     has_frozen = any(not parameter.requires_grad for parameter in layers.module.parameters())
 
     def drop(layer: nn.Module, args: tuple[Any, ...]) -> tuple[Any, ...] | None:
-        nonlocal first
-        # The first layer to run gets the model's inputs, wherever it was defined.
-        first = layer if first is None else first
-        if layer is first or not (args and layer.training and layer in receivers):
+        nonlocal waiting
+        if waiting:
+            # The first layer to run gets the model's inputs, wherever it was defined.
+            waiting = False
+            handles[layer].remove()
+            return None
+        if not (args and layer.training and layer in receivers):
             return None
         packed = isinstance(args[0], PackedSequence)
         units = args[0].data if packed else args[0]
         # So does the first layer of another branch, which shows in that nothing was learned yet.
         if not (units.requires_grad or has_frozen):
             return None
-        units = chain.hidden(units[None])[0]
+        units = _dropped(chain, units)
         return (args[0]._replace(data=units) if packed else units, *args[1:])
 
     for layer in layers.weighted().values():
-        undo.enter_context(layer.register_forward_pre_hook(drop))
+        handles[layer] = undo.enter_context(layer.register_forward_pre_hook(drop))

@@ -40,6 +40,13 @@ class EpochScores(Callback):
         self.outputs[loader].append((output.detach().cpu(), y.cpu()))
 
     def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
+        self._forget()
+
+    def on_fit_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        # A tuner may just have run steps of its own.
+        self._forget()
+
+    def _forget(self) -> None:
         self.total, self.rows = 0.0, 0
         self.outputs.clear()
 

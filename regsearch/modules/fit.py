@@ -16,13 +16,12 @@ from regsearch.modules.layers import Layers, is_ours
 from regsearch.modules.norms import guard_lone_rows, made_norms
 from regsearch.modules.patching import assign, overrides
 from regsearch.modules.scoring import Scoring
-from regsearch.modules.stepping import Stepper
+from regsearch.modules.stepping import STEP_HOOKS, Stepper
 from regsearch.modules.weights import Gates, ParameterWeight, find_weights, has_step_size
 from regsearch.regularizers.chain import REGULARIZERS, Chain
 from regsearch.regularizers.l0 import new_gate
 from regsearch.regularizers.l1 import L1, SubgradientL1
 
-_STEP_HOOKS = ("penalize", "before_step", "after_step")
 _SHARDED = ("FSDP", "DeepSpeed", "ModelParallel")
 
 
@@ -73,7 +72,7 @@ class Fit:
                 SubgradientL1 if kind is L1 and not self.proximal else kind for kind in REGULARIZERS
             ],
         )
-        self.steps = knobs.get("weight_decay") is not None or any(map(chain.uses, _STEP_HOOKS))
+        self.steps = knobs.get("weight_decay") is not None or any(map(chain.uses, STEP_HOOKS))
         self.steppers: dict[Optimizer, Stepper] = {}
         self.weights: list[ParameterWeight] = []
         self.by_id = _ById(self._find_weights)
@@ -155,10 +154,10 @@ class Fit:
     def penalize(self, optimizer: Optimizer, share: float) -> None:
         if optimizer not in self.steppers:
             return
-        scaler = getattr(self.trainer.precision_plugin, "scaler", None)
         # A fused optimizer unscales fp16 gradients itself, later.
-        scaled = scaler is not None and getattr(optimizer, "_step_supports_amp_scaling", False)
-        self.steppers[optimizer].penalize(share, scaler.get_scale() if scaler and scaled else 1.0)
+        fused = getattr(optimizer, "_step_supports_amp_scaling", False)
+        scaler = fused and getattr(self.trainer.precision_plugin, "scaler", None)
+        self.steppers[optimizer].penalize(share, scaler.get_scale() if scaler else 1.0)
 
     def perturbed_weights(self) -> dict[str, Tensor]:
         """Stand-ins for the network's weights in one training pass, by their names within it."""

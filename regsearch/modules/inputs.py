@@ -28,10 +28,10 @@ _OTHER_KEY = re.compile(r"y(_\w+)?|.*(label|target|mask|weight|length|index).*")
 
 
 def check_images(chain: Chain, x: Tensor) -> None:
-    for knob in IMAGE_KNOBS:
-        if knob in chain and x.dim() != 4:
+    for link in chain.links:
+        if link.knob in IMAGE_KNOBS and x.dim() != 4:
             raise InputError(
-                f"{knob} needs images, (B, C, H, W); the inputs have shape {tuple(x.shape)}."
+                f"{link.knob} needs images, (B, C, H, W); the inputs have shape {tuple(x.shape)}."
             )
 
 
@@ -64,6 +64,9 @@ def _is_float(value: Any) -> bool:
 
 def change_input(batch: Any, change: Callable[[Tensor], Tensor]) -> Any:
     """A copy of the batch with its input changed: a tuple's first item, or a dict's by its key."""
+    if isinstance(batch, tuple | list) and batch:
+        items = [change_input(batch[0], change), *batch[1:]]
+        return getattr(batch, "_make", type(batch))(items)
     if isinstance(batch, Tensor):
         return change(batch)
     if isinstance(batch, Mapping):
@@ -71,9 +74,6 @@ def change_input(batch: Any, change: Callable[[Tensor], Tensor]) -> Any:
         changed: Any = copy.copy(batch)
         changed[key] = change_input(batch[key], change)
         return changed
-    if isinstance(batch, tuple | list) and batch:
-        items = [change_input(batch[0], change), *batch[1:]]
-        return getattr(batch, "_make", type(batch))(items)
     raise InputError(
         f"Input knobs need a tensor in a tuple or a dict; found {type(batch).__name__}."
     )
@@ -87,6 +87,7 @@ class TrainingInputs:
     ) -> None:
         self.chain, self.smoothing = chain, smoothing
         self.knobs = [knob for knob in INPUT_KNOBS if knob in chain]
+        self.only_moves_pixels = set(self.knobs) <= {*IMAGE_KNOBS, "cutout"}
         self.losses = [] if smoothing is None else list(cross_entropies(layers).values())
         weighted = layers.weighted().values()
         self.embedding = next((layer for layer in weighted if isinstance(layer, EMBEDDINGS)), None)
@@ -108,13 +109,12 @@ class TrainingInputs:
             return step(batch, *args, **kwargs)
 
     def _augment(self, x: Tensor) -> Tensor:
-        return self.chain.augment(Batch(x[None])).x[0]
+        return self.chain.augment(Batch(x.unsqueeze(0))).x.squeeze(0)
 
     def _change(self, undo: ExitStack, x: Tensor) -> Tensor:
         check_images(self.chain, x)
-        only_moves_pixels = set(self.knobs) <= {*IMAGE_KNOBS, "cutout"} and x.dim() == 4
-        if x.is_floating_point() or only_moves_pixels:
-            return self._augment(x.to_dense())
+        if x.is_floating_point() or (self.only_moves_pixels and x.dim() == 4):
+            return self._augment(x if x.layout == torch.strided else x.to_dense())
         if self.embedding is None or x.dtype not in (torch.int32, torch.int64):
             raise InputError(
                 f"{', '.join(self.knobs)}: the inputs must be floats, or tokens for an "

@@ -12,7 +12,7 @@ from torch.nn.parameter import is_lazy
 from torch.utils.hooks import RemovableHandle
 
 from regsearch.modules.layers import CONVOLUTIONS, Layers, is_norm
-from regsearch.regularizers.norm import ChannelRMSNorm, norm_layer
+from regsearch.regularizers.norm import ChannelRMSNorm, group_count, norm_layer
 
 # Exact classes, since a subclass may move axes or add an activation: the kind of each, and the
 # number of axes after its channels, where that is known.
@@ -117,7 +117,7 @@ def set_norms(layers: Layers, knobs: Mapping[str, Any]) -> None:
     if slots := _slots(layers):
         for name, slot in slots.items():
             if slot.kind == knobs["norm"]:
-                _adjust(layers.every[name], knobs)
+                _adjust(layers.every[name], slot, knobs)
             else:
                 _replace(layers, layers.every[name], slot, knobs)
     elif knobs["norm"] != "none":
@@ -133,13 +133,13 @@ def _normalize_output(layer: nn.Module, _: Any, output: Tensor) -> Tensor:
     return layer.get_submodule("norm")(output)
 
 
-def _adjust(norm: nn.Module, knobs: Mapping[str, Any]) -> None:
+def _adjust(norm: nn.Module, slot: Slot, knobs: Mapping[str, Any]) -> None:
     for layer in norm.modules():
         if isinstance(layer, _BatchNorm) and knobs.get("norm_momentum"):
             layer.momentum = knobs["norm_momentum"]
-        if isinstance(layer, nn.GroupNorm) and knobs["norm"] == "group":
-            groups = knobs.get("norm_groups") or layer.num_groups
-            layer.num_groups = math.gcd(groups, layer.num_channels)
+        if isinstance(layer, nn.GroupNorm) and slot.kind == "group" and knobs.get("norm_groups"):
+            spatial = 1 if slot.spatial is None else slot.spatial
+            layer.num_groups = group_count(knobs["norm_groups"], layer.num_channels, spatial)
 
 
 def _build(

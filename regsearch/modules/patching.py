@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from contextlib import ExitStack
 from functools import wraps
+from types import MethodType
 from typing import Any
 
 
@@ -21,13 +22,13 @@ def wrap(undo: ExitStack, owner: object, name: str, around: Callable[..., Any]) 
     """Send calls of one object's method to `around(method, *args, **kwargs)`."""
     method = getattr(owner, name)
 
-    # Lightning and PyTorch read the signatures and attributes of the methods that they call.
-    @wraps(method)
-    def wrapper(*args: Any, **kwargs: Any) -> Any:
+    # A real method with the same signature: Lightning inspects it, and schedulers wrap it again.
+    @wraps(getattr(method, "__func__", method))
+    def wrapper(_: object, *args: Any, **kwargs: Any) -> Any:
         return around(method, *args, **kwargs)
 
     if name in vars(owner):
         undo.callback(setattr, owner, name, method)
     else:
         undo.callback(vars(owner).pop, name, None)
-    setattr(owner, name, wrapper)
+    setattr(owner, name, MethodType(wrapper, owner))

@@ -28,7 +28,11 @@ def split_batch(batch: Any) -> tuple[Tensor, Tensor]:
     if not (isinstance(batch, tuple | list) and len(batch) == 2):
         size = f" of {len(batch)}" if isinstance(batch, tuple | list) else ""
         raise InputError(f"A batch must be (x, y); got a {type(batch).__name__}{size}.")
-    return batch[0], batch[1]
+    x, y = batch
+    if not (isinstance(x, Tensor) and isinstance(y, Tensor)):
+        kinds = f"({type(x).__name__}, {type(y).__name__})"
+        raise InputError(f"A batch must be (x, y), both tensors; got {kinds}.")
+    return x, y
 
 
 def as_targets(y: Tensor, task: str) -> Tensor:

@@ -14,6 +14,8 @@ from regsearch.modules.weights import ParameterWeight, Step
 from regsearch.regularizers.base import Weight
 from regsearch.regularizers.chain import Chain
 
+STEP_HOOKS = ("penalize", "before_step", "after_step")
+
 
 def _run(hook: Callable[[Sequence[Weight]], None], weights: Sequence[ParameterWeight]) -> None:
     for weight in weights:
@@ -41,14 +43,15 @@ class Stepper:
         self.optimizer, self.chain = optimizer, chain
         self.weights, self.statistics = weights, list(statistics)
         self.replaces_decay, self.follows_clipping = replaces_decay, follows_clipping
-        self.hooks = {hook for hook in ("penalize", "before_step") if chain.uses(hook)}
+        self.hooks = {hook for hook in STEP_HOOKS if chain.uses(hook)}
         self.step = Step(optimizer)
         self.moving: list[ParameterWeight] | None = None
         self.unclipped: Tensor | None = None
         self.started = False
         self.own_decay: list[tuple[dict[str, Any], dict[str, Any]]] = []
         self.added_groups = 0
-        wrap(undo, optimizer, "step", self._around_step)
+        if replaces_decay or self.hooks != {"penalize"}:
+            wrap(undo, optimizer, "step", self._around_step)
 
     def _gather(self) -> list[ParameterWeight]:
         """Looked up afresh for each step, since groups get added and weights get unfrozen."""
@@ -97,7 +100,7 @@ class Stepper:
                 result = step(**options)
             else:
                 result = step(closure=closure_then_start, **options)
-            if self.moving:
+            if self.moving and "after_step" in self.hooks:
                 _run(self.chain.after_step, self.moving + self.statistics)
             return result
         finally:
@@ -119,6 +122,8 @@ class Stepper:
         if self.unclipped is not None:
             clipped = get_total_norm(self._gradients()) / self.unclipped
             self.step.shrink = self.step.shrink * clipped.nan_to_num(1)
+        if not (self.replaces_decay or "before_step" in self.hooks):
+            return
         has_decay = any(group.get("weight_decay") for group in self.optimizer.param_groups)
         if "before_step" in self.hooks:
             # Beside groups that decay, one that doesn't was meant not to.

@@ -15,7 +15,7 @@ from regsearch.modules.norms import has_trained_norms, norm_places
 from regsearch.modules.weights import ParameterWeight, find_weights
 
 # Under manual optimization a module may clip or rescale its gradients before we see them.
-_PENALTIES = ("l1", "l2")
+_PENALTIES = ("l0", "l1", "l2")
 
 
 @dataclass(frozen=True)

@@ -63,7 +63,7 @@ class ParameterWeight(Weight):
     def rows(self, tensor: Tensor) -> Tensor:
         """A tensor of the parameter's shape -> (1, units, fan_in)."""
         if self._plain:
-            return tensor.reshape(self._shape)
+            return tensor.reshape(*self._shape)
         return self._arrange(tensor)[0].reshape(self._shape)
 
     def restore(self, rows: Tensor, into: Tensor | None = None) -> Tensor:

@@ -73,7 +73,10 @@ class Regularizer:
 
     def strength(self, dimensions: int = 3) -> Tensor:
         """(K, 1, ..., 1)."""
-        return self.state["strength"].view(-1, *[1] * (dimensions - 1))
+        # Kept, since in a small step making a view costs as much as using it.
+        if (key := f"strength {dimensions}") not in self.state:
+            self.state[key] = self.state["strength"].view(-1, *[1] * (dimensions - 1))
+        return self.state[key]
 
     def uniform(self, *shape: int) -> Tensor:
         return torch.rand(shape, generator=self.generator, device=self.device)

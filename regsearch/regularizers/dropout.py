@@ -14,9 +14,12 @@ class _Dropping(Regularizer):
         rate = self.strength(values.dim())
         draw = self.uniform(1, *values.shape[1:])
         # Comparing into floats is several times faster than going through a boolean mask.
-        mask = draw.new_empty(len(rate), *values.shape[1:])
-        torch.ge(draw, rate, out=mask).mul_(1 / (1 - rate))
-        return values * mask.to(values.dtype)
+        members = rate.shape[0]
+        mask = draw if members == 1 else draw.new_empty(members, *values.shape[1:])
+        if (key := f"scale {values.dim()}") not in self.state:
+            self.state[key] = 1 / (1 - rate)
+        torch.ge(draw, rate, out=mask).mul_(self.state[key])
+        return values * mask.type_as(values)
 
 
 class Dropout(_Dropping):

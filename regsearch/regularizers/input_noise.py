@@ -1,7 +1,5 @@
 """Gaussian noise on the inputs (Bishop 1995)."""
 
-from dataclasses import replace
-
 import torch
 
 from regsearch.regularizers.base import Batch, Regularizer
@@ -13,4 +11,4 @@ class InputNoise(Regularizer):
     def augment(self, batch: Batch) -> Batch:
         x = batch.x
         noise = torch.randn((1, *x.shape[1:]), generator=self.generator, device=self.device)
-        return replace(batch, x=torch.addcmul(x, noise, self.strength(x.dim())).to(x.dtype))
+        return Batch(torch.addcmul(x, noise, self.strength(x.dim())).type_as(x), batch.y)

@@ -12,7 +12,7 @@ from regsearch.regularizers.base import Regularizer, Weight
 def project_l2(weight: Tensor, radius: Tensor) -> None:
     """(K, units, fan_in), (K, 1, 1); in place."""
     norm = torch.linalg.vector_norm(weight, dim=-1, keepdim=True)
-    weight.mul_((radius / norm).clamp_(max=1))
+    weight.mul_(torch.div(radius, norm, out=norm).clamp_max_(1))
 
 
 def project_l1(weight: Tensor, radius: Tensor) -> None:

@@ -25,6 +25,12 @@ class ChannelRMSNorm(nn.Module):
         return functional.rms_norm(x, x.shape[1:], eps=EPSILON) * gain
 
 
+def group_count(wanted: int, units: int, spatial: int) -> int:
+    """Outside an image, a group of one unit has no variance and would pass nothing on."""
+    groups = math.gcd(wanted, units)
+    return 1 if groups == units and spatial < 2 else groups
+
+
 def norm_layer(knobs: Mapping[str, Any], units: int, *, spatial: int = 0) -> nn.Module:
     """The layer that `norm` names, for (B, units) with `spatial` more axes after them."""
     match knobs.get("norm"):
@@ -37,7 +43,7 @@ def norm_layer(knobs: Mapping[str, Any], units: int, *, spatial: int = 0) -> nn.
             return nn.GroupNorm(1, units) if spatial else nn.LayerNorm(units)
         case "group":
             groups = knobs.get("norm_groups") or KNOBS["norm_groups"].default
-            return nn.GroupNorm(math.gcd(groups, units), units)
+            return nn.GroupNorm(group_count(groups, units, spatial), units)
         case "rms":
             return ChannelRMSNorm(units) if spatial else nn.RMSNorm(units, eps=EPSILON)
     return nn.Identity()

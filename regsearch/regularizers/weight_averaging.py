@@ -15,8 +15,10 @@ class WeightAveraging(Regularizer):
         # Dividing by the total weight so far keeps the initial weights out of the average,
         # as Adam does for its moments.
         decay = self.strength()
-        total = self.state["total"] = 1 + decay * self.state.get("total", 0)
-        share = 1 / total
+        before = self.state.get("share")
+        # The newest step's share is 1 / (1 + decay + decay² + ...).
+        share = torch.ones_like(decay) if before is None else before / (before + decay)
+        self.state["share"] = share
         for weight in weights:
             key = f"average {weight.name}"
             if key in self.state:

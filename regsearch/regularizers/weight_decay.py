@@ -12,6 +12,9 @@ class WeightDecay(Regularizer):
         strength = self.strength()
         rate, factor = None, strength
         for weight in self.touched(weights):
+            if isinstance(weight.rate, float):
+                weight.value.addcmul_(weight.value, strength, value=-weight.rate)
+                continue
             if weight.rate is not rate:
                 rate = weight.rate
                 factor = 1 - strength * rate

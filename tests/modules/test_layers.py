@@ -251,7 +251,7 @@ def test_one_error_lists_every_knob_that_touches_nothing():
         fit(Theirs(nn.Linear(6, 3)), callbacks=[regularize])
     named = [line.split()[0] for line in str(error.value).splitlines()]
     assert named == ["dropout", "norm", "label_smoothing"]
-    with pytest.raises(InputError, match="l2 touches nothing.*among the chosen layers"):
+    with pytest.raises(InputError, match=r"l2 touches nothing.*among the chosen layers"):
         Regularize(l2=0.1, include="net.1").apply(Theirs())
 
 

@@ -6,6 +6,8 @@ import numpy as np
 import pytest
 import pytorch_lightning as pl
 import torch
+from pytorch_lightning.loggers import CSVLogger
+from pytorch_lightning.tuner import Tuner
 from sklearn import metrics
 from sklearn.datasets import load_digits
 from torch import nn
@@ -15,6 +17,7 @@ from torch.utils.data import DataLoader, TensorDataset
 from regsearch import MLP, ConvNet, InputError, Regularize, RegularizedModule
 from regsearch.knobs import KNOBS
 from tests.modules.support import (
+    QUIET,
     Record,
     batches_of,
     differ,
@@ -55,7 +58,7 @@ def logged(trainer):
 def test_logged_losses_are_means_over_rows_and_hold_no_penalty():
     model, uneven = mlp(lr=1e-12, l1=1.0, l2=1.0, optimizer="sgd"), batches_of(X, Y, 40)
     trainer = fit(model, uneven, uneven, callbacks=[record := Record()], num_sanity_val_steps=1)
-    chances = model(X).softmax(1).detach()
+    chances = model(X).double().softmax(1).detach()
     scores = {
         "loss": metrics.log_loss(Y, chances),
         "accuracy": metrics.accuracy_score(Y, chances.argmax(1)),
@@ -135,6 +138,11 @@ def test_batch_norm_trains_on_every_row_however_few_are_left(rows, images):
     found = logged(fit(model, batches_of(x, Y[:rows])))
     assert sum(len(batch) for batch in seen) == rows and math.isfinite(found["train_loss"])
     assert model.train()(x[:1]).shape == (1, 3)
+
+
+def test_group_norm_in_a_narrow_layer_passes_its_input_on():
+    fit(model := mlp(norm="group", width=4), batches_of(*table(rows=17)))
+    assert model(X).std(0).min() > 0.01
 
 
 @pytest.mark.parametrize("knobs", [{"l1": 0.02}, {"l0": 0.02}])
@@ -255,9 +263,16 @@ def test_reconfiguring_an_mlp_builds_what_its_constructor_would():
     assert model.hparams == mlp(**settings).hparams
 
 
-def test_a_rate_that_is_set_in_hparams_is_used():
-    (model := mlp()).hparams.lr = 0.5
-    assert model.configure_optimizers().param_groups[0]["lr"] == 0.5
+def test_the_rate_that_lightnings_tuner_finds_is_used(tmp_path):
+    model = mlp(l0=0.01, mixup=0.2, weight_averaging=0.5)
+    trainer = pl.Trainer(default_root_dir=tmp_path, **QUIET | {"max_epochs": 9})
+    found = Tuner(trainer).lr_find(model, DATA, num_training=20).suggestion()
+    assert fit(model).optimizers[0].param_groups[0]["lr"] == found != 0.02
+
+
+def test_knobs_reach_the_logger(tmp_path):
+    fit(mlp(dropout=0.25), logger=CSVLogger(tmp_path), log_every_n_steps=1)
+    assert "dropout: 0.25" in next(tmp_path.rglob("hparams.yaml")).read_text()
 
 
 def subclass(**methods):

@@ -208,6 +208,14 @@ def test_a_layer_that_is_added_during_the_fit_is_picked_up():
     assert module.net[-1].weight.norm(dim=1).max() <= 0.1 + 1e-6
 
 
+def test_a_scheduler_can_be_made_during_the_fit():
+    class Schedule(pl.Callback):
+        def on_train_epoch_start(self, trainer, module):
+            torch.optim.lr_scheduler.StepLR(trainer.optimizers[0], 1)
+
+    same(steps_of(Theirs(), Regularize(l1=0.1), Schedule()), steps_of(Theirs(), Regularize(l1=0.1)))
+
+
 def test_tied_and_unused_weights_are_penalized_once():
     def build(**options):
         torch.manual_seed(1)
