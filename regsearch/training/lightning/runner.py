@@ -31,6 +31,7 @@ from regsearch.training.messages import (
     Slot,
     Train,
 )
+from regsearch.training.scoring import scored_rows
 
 
 class LightningRunner:
@@ -123,8 +124,8 @@ class LightningRunner:
                     totals_on_test(self.bench, saved["regsearch"]["params"], saved["state_dict"])
                 )
             self.bench.sweep()
-        if predictions:
-            return Scored(request.key, np.average(predictions, axis=0, weights=request.weights))
+        if rows and predictions:
+            return scored_rows(request, predictions, rows.dataset)
         means = {
             name: float(np.average([each[name] for each in totals], weights=request.weights))
             for name in set(totals[0]).intersection(*totals)
