@@ -49,7 +49,10 @@ def audit(folder: StudyFolder, total: int, uri: str | None = None) -> None:
         assert (run.data.tags[STATE], run.data.tags[PARENT]) == (trial.state, summary.run_id)
         assert run.info.status not in ("RUNNING", "SCHEDULED")
         for name, value in trial.params.items():
-            assert value is None or run.data.params[name] == str(value), (trial.number, name)
+            if isinstance(value, float):
+                assert float(run.data.params[name]) == value, (trial.number, name)
+            elif value is not None:
+                assert run.data.params[name] == str(value), (trial.number, name)
         assert math.isclose(run.data.metrics.get(f"best_{metric}", 0), trial.value or 0)
         history = client.get_metric_history(run.info.run_id, metric)
         curve = [point for point in enumerate(trial.curves.get(metric, ()), 1) if point[1]]

@@ -37,13 +37,13 @@ def two_workers(folder: Path) -> None:
 
     study = {
         "import_root": str(ROOT),
-        "data": {"builtin": "digits"},
+        "data": {"builtin": "breast_cancer"},
         "model": {
             "class_path": "tests.user_models.tabular.ReluMLP",
-            "init_args": {"input_dim": 64, "num_classes": 10, "hidden": 64},
+            "init_args": {"input_dim": 30, "num_classes": 2, "hidden": 64},
         },
         "search": SPACE,
-        "train": {"max_epochs": 20, "batch_size": 32},
+        "train": {"max_epochs": 80, "batch_size": 32},
         "budget": {"trials": 16},
         "sampler": "random",
         "pruner": "none",
