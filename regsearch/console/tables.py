@@ -38,13 +38,13 @@ def _value(value: object) -> str:
     return "off" if value is None else f"{value:g}" if isinstance(value, float) else str(value)
 
 
-def _words(dimension: Dimension) -> str:
+def in_words(dimension: Dimension) -> str:
     if isinstance(dimension, Fixed):
         return f"{_value(dimension.value)} (fixed)"
     if isinstance(dimension, Choice):
         return ", ".join(map(_value, dimension.values))
     if isinstance(dimension, OneOf):
-        return " or ".join(f"{key} {_words(option)}" for key, option in dimension.options.items())
+        return " or ".join(f"{key} {in_words(option)}" for key, option in dimension.options.items())
     return (
         "off, or " * dimension.optional
         + f"{dimension.low:g} to {dimension.high:g}"
@@ -58,7 +58,7 @@ def print_knobs() -> None:
         (
             name,
             knob.meaning,
-            _words(parse_space({name: knob.search})[name]),
+            in_words(parse_space({name: knob.search})[name]),
             "any" if knob.models == EVERY else ", ".join(_MODELS[kind] for kind in knob.models),
         )
         for name, knob in KNOBS.items()
@@ -82,7 +82,9 @@ def print_plan(plan: "Plan") -> None:
         console.print(_table(("Column", "Read as", "Detail"), columns))
     for note in (*(plan.data.notes if plan.data else ()), *plan.description.notes):
         console.print(note, soft_wrap=True)
-    rows = ((key, _words(dimension), _touched(plan, key)) for key, dimension in plan.space.items())
+    rows = (
+        (key, in_words(dimension), _touched(plan, key)) for key, dimension in plan.space.items()
+    )
     console.print(_table(("Search", "Values", "Touches"), rows))
     trials = "Trials until time runs out," if plan.trials == math.inf else f"{plan.trials} trials"
     batches = f" in batches of {spec.train.batch_size}" if spec.train.batch_size else ""

@@ -150,7 +150,7 @@ class TargetScaler(nn.Module):
     def fit(self, y: Tensor) -> None:
         spread, mean = torch.std_mean(y.double(), correction=0)
         self.mean.copy_(mean)
-        self.spread.copy_(spread if spread > 0 else 1)
+        self.spread.copy_(spread.where(spread > 0, 1))
         self.fitted.fill_(True)
 
     def forward(self, y: Tensor) -> Tensor:

@@ -81,8 +81,8 @@ def _paths(knob: str, trials: Sequence[TrialRecord]) -> Chart | None:
         for column in reversed(ranked[:MOST_COLUMNS])
     ]
     keys = [Key(printable(column), colour, "line") for column, colour in colours.items()]
-    if others := len(traces) - len(colours):
-        keys.append(Key(f"the next {others}", GREY, "line"))
+    if unnamed := len(traces) - len(colours):
+        keys.append(Key(f"the next {unnamed}", GREY, "line"))
     layout = {
         "xaxis": number_axis(x[0], x[-1], log=True, title=knob),
         "yaxis": axis("norm ÷ the trial's largest" if relative else "norm", rangemode="tozero"),

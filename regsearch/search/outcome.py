@@ -26,7 +26,7 @@ def blank_summary(plan: Plan) -> Summary:
 
 
 def count_trials(summary: Summary, ledger: Ledger) -> None:
-    summary.trials = Counts(**ledger.counts)
+    summary.trials = Counts.model_validate(dict(ledger.counts))
     ended = [record for record in ledger.records if record.state in ("complete", "pruned")]
     most = ledger.spec.train.max_epochs or 0
     summary.epochs = Epochs(

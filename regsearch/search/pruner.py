@@ -1,37 +1,31 @@
 """The default pruner."""
 
 import math
-from collections.abc import Sequence
 
 import optuna
 from optuna.study import StudyDirection
 from optuna.trial import FrozenTrial, TrialState
 
-# (share of a full trial's steps, share of all trials that go on past it). Chosen by replay.
-RUNGS = ((0.15, 0.5), (0.3, 0.3), (0.5, 0.2))
-# A trial this close to the best at a rung, as a share of the best value, goes on regardless.
-MARGIN = 0.005
+# These three were chosen by replay. Rungs are shares of a full trial's steps.
+RUNGS = (0.075, 0.15, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8)
+LEADING_SHARE = 0.15
+OPTIMISM = 2.0
 # A trial is judged only against at least this many others, and at most the latest so many.
 FEWEST, WINDOW = 3, 256
 
 
 class RungPruner(optuna.pruners.BasePruner):
-    """At a few rungs, keeps the trials whose best value so far is among the leading share.
+    """At a few rungs, prunes the trials that couldn't be among the leaders even on a hopeful view.
 
-    Running trials count as rivals, so it works before any trial has finished. A trial that
-    stopped early competes at later rungs with the best value that it reached. Steps count from 1.
+    Strong regularizers start slowly and finish well, so a trial is credited with more of the
+    progress that it has lately made; one that has begun to overfit gets no credit. Running
+    trials count as rivals, so it works before any has finished. A trial that stopped early
+    competes at later rungs with the best value that it reached. Steps count from 1.
     """
 
-    def __init__(
-        self,
-        max_steps: int,
-        *,
-        rungs: Sequence[tuple[float, float]] = RUNGS,
-        margin: float = MARGIN,
-    ) -> None:
-        steps = {max(2, round(place * max_steps)): share for place, share in reversed(rungs)}
-        self.rungs = {step: share for step, share in steps.items() if step < max_steps}
-        self.margin = margin
+    def __init__(self, max_steps: int) -> None:
+        self.max_steps = max_steps
+        self.rungs = {max(2, round(place * max_steps)) for place in RUNGS} - {max_steps}
 
     def prune(self, study: optuna.Study, trial: FrozenTrial) -> bool:
         step = trial.last_step
@@ -52,10 +46,10 @@ class RungPruner(optuna.pruners.BasePruner):
                 losers += 1
         if len(rivals) < FEWEST:
             return False
-        own, best = _best_until(trial, step, sign), min(rivals)
-        places = max(2, math.ceil(self.rungs[step] * (len(rivals) + losers + 1)))
-        ahead = sum(rival < own for rival in rivals)
-        return ahead >= places and own - best > self.margin * abs(best)
+        own, halfway = _best_until(trial, step, sign), _best_until(trial, (step + 1) // 2, sign)
+        hope = own - OPTIMISM * (1 - step / self.max_steps) * (halfway - own)
+        places = max(2, math.ceil(LEADING_SHARE * (len(rivals) + losers + 1)))
+        return sum(rival < hope for rival in rivals) >= places
 
 
 def _best_until(trial: FrozenTrial, last: int, sign: int) -> float:

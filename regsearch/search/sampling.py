@@ -25,7 +25,7 @@ def suggest(
 
 
 def draw(space: Space, trial: optuna.trial.BaseTrial) -> dict[str, Any]:
-    params = {}
+    params: dict[str, Any] = {}
     for key, dimension in space.items():
         if isinstance(dimension, OneOf):
             chosen = str(trial.suggest_categorical(key, list(dimension.options)))

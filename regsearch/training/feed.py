@@ -49,9 +49,9 @@ class Rows:
 
     def compressed(self, rows: Tensor) -> Tensor:
         part = self.dataset.x[rows.numpy()]
-        pieces = [torch.from_numpy(piece) for piece in (part.indptr, part.indices, part.data)]
+        starts, columns, values = map(torch.from_numpy, (part.indptr, part.indices, part.data))
         with warnings.catch_warnings(action="ignore"):  # "Sparse CSR support is in beta."
-            return torch.sparse_csr_tensor(*pieces, size=part.shape).to(self.device)  # type: ignore[misc]
+            return torch.sparse_csr_tensor(starts, columns, values, part.shape).to(self.device)
 
 
 @dataclass(frozen=True)
@@ -73,7 +73,9 @@ class PreparedFold:
         )
         scaler = InputScaler(rows.features, method, rows.numeric).to(rows.device)
         target = TargetScaler().to(rows.device)
-        embedding = BinEmbedding(rows.features, bins, rows.numeric).to(rows.device) if bins else None
+        embedding = (
+            BinEmbedding(rows.features, bins, rows.numeric).to(rows.device) if bins else None
+        )
         if rows.dataset.task == "regression":
             target.fit(rows.y[train])
         if not rows.sparse:

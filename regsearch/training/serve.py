@@ -52,7 +52,8 @@ class Worker:
                 case Score():
                     self.channel.send(self.runner.score(request))
                 case Describe():
-                    self.channel.send(self.runner.describe())
+                    # The owner describes our own MLP itself, so a stack is never asked.
+                    self.channel.send(self.runner.describe())  # type: ignore[union-attr]
         self.channel.send(Idle())
 
     @contextmanager

@@ -12,8 +12,8 @@ from regsearch.data.dataset import Fold
 from regsearch.data.store import open_dataset
 from regsearch.results.checkpoint import unpack
 from regsearch.results.predictor import plain_mlp, predict_plain
-from regsearch.spec.build import with_params
 from regsearch.spec.arguments import module_settings
+from regsearch.spec.build import with_params
 from regsearch.stack.precision import compute_dtype
 from regsearch.training.feed import Feed, PreparedFold, Rows
 from regsearch.training.messages import (

@@ -10,7 +10,7 @@ from regsearch import RungPruner
 
 
 def study_of(direction="minimize"):
-    pruner = RungPruner(20, rungs=((0.25, 0.5), (0.5, 0.25)), margin=0.01)
+    pruner = RungPruner(20)
     return optuna.create_study(pruner=pruner, direction=direction)
 
 
@@ -24,18 +24,18 @@ def running(study, value, steps):
 @pytest.mark.parametrize("direction", ["minimize", "maximize"])
 def test_prunes_inside_a_first_stack_and_only_at_rungs(direction):
     study = study_of(direction)
-    trials = [running(study, value, 4) for value in range(1, 9)]
+    trials = [running(study, value, 5) for value in range(1, 9)]
     assert not any(trial.should_prune() for trial in trials)
     for value, trial in enumerate(trials, 1):
-        trial.report(value, 5)
+        trial.report(value, 6)
     pruned = [trial.should_prune() for trial in trials]
-    assert pruned == sorted([False] * 4 + [True] * 4, reverse=direction == "maximize")
+    assert pruned == sorted([False] * 2 + [True] * 6, reverse=direction == "maximize")
 
 
 def test_a_late_step_is_never_judged_against_a_lone_survivor():
     study = study_of()
     for value in range(5, 12):
-        study.tell(running(study, value, 5), state=optuna.trial.TrialState.PRUNED)
+        study.tell(running(study, value, 6), state=optuna.trial.TrialState.PRUNED)
     study.tell(running(study, 1, 20), 1)
     assert not running(study, 2, 10).should_prune()
 
@@ -47,14 +47,22 @@ def test_trials_that_patience_stopped_still_compete():
     assert running(study, 4, 10).should_prune()
 
 
-def test_a_trial_is_judged_on_its_best_value_and_spared_in_a_near_tie():
+@pytest.mark.parametrize(
+    ("curve", "pruned"),
+    [
+        ([3.0, 2.6, 2.2, 1.9, 1.6, 1.3], False),  # Behind, but catching up.
+        ([1.5, 1.4, 1.3, 1.4, 1.5, 1.6], True),  # As far behind, and overfitting.
+        ([0.9, 0.9, 0.9, 0.9, 0.9, 50.0], False),  # Its best step is what counts.
+    ],
+)
+def test_a_slow_starter_is_given_hope(curve, pruned):
     study = study_of()
-    for value in (1, 1.001, 1.002, 1.003):
-        running(study, value, 5)
-    assert not running(study, 1.005, 5).should_prune()
-    spiky = running(study, 0.9, 4)
-    spiky.report(50, 5)
-    assert not spiky.should_prune()
+    for _ in range(4):
+        running(study, 1, 6)
+    trial = study.ask()
+    for step, value in enumerate(curve, 1):
+        trial.report(value, step)
+    assert trial.should_prune() == pruned
 
 
 def test_nan_after_a_good_value_is_pruned_at_once():
