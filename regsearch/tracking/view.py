@@ -21,6 +21,8 @@ def saved_view(header: StudyHeader, *, maximize: bool, created: int) -> str:
     parallel = {"selectedParams": params, "selectedMetrics": [score], "showAllRuns": True}
     curves = {"metricKey": legal_name(header.objective), "xAxisKey": "step", "lineSmoothness": 0}
     state = {
+        # Leaves out the study's own run, whose other params would spoil a comparison.
+        "searchFilter": f"tags.{STATE} != 'waiting'",
         "orderByKey": columns[0],
         "orderByAsc": not maximize,
         "selectedColumns": columns,
