@@ -115,9 +115,9 @@ class ParameterWeight(Weight):
     def rate(self) -> Tensor | float:
         return 0.0 if self.tensor.grad is None else self.group["lr"]
 
-    def step_size(self) -> Tensor | float:
+    def step_size(self, times: Tensor) -> Tensor:
         optimizer, group = self.step.optimizer, self.group
-        rate = self.rate * self.step.shrink
+        rate = times * (self.rate * self.step.shrink)
         if self.tensor.grad is None:
             return rate
         if isinstance(optimizer, SGD):

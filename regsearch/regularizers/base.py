@@ -42,8 +42,8 @@ class Weight(ABC):
         """The learning rate of this step: (K, 1, 1) or a number."""
 
     @abstractmethod
-    def step_size(self) -> Tensor | float:
-        """How far a steady unit of gradient moved each entry in the step just taken."""
+    def step_size(self, times: Tensor) -> Tensor:
+        """How far a steady gradient of `times`, (K, 1, 1), moved each entry in the last step."""
 
 
 class Regularizer:

@@ -13,7 +13,7 @@ QUANTILES = 128
 # No scaled input is larger than this, so that one wild value can't overflow a network.
 LARGEST = 1e6
 # Statistics are taken from at most about this many values, but from at least this many rows.
-SAMPLE_VALUES, SAMPLE_ROWS = 10_000_000, 20_000
+SAMPLE_VALUES, SAMPLE_ROWS = 2_000_000, 20_000
 
 
 def sample_stride(rows: int, values_a_row: int) -> int:
@@ -68,11 +68,11 @@ class InputScaler(nn.Module):
             # Images that the network flattens. Their pixels share one scale, or a corner that is
             # nearly always blank would be blown up.
             draws = torch.randint(x.numel(), (4096,), generator=torch.Generator().manual_seed(0))
-            x = x.flatten()[draws, None].expand(-1, features)
+            x = x.flatten()[draws, None]
         x = x.movedim(1, -1).flatten(0, -2).to(self.center.device, torch.float64)
         mean = x.nanmean(0).nan_to_num(0)
         filled = torch.where(x.isnan(), mean, x)
-        low, high = filled.aminmax(dim=0)
+        low, high = filled.amin(0), filled.amax(0)
         fill, center = mean, mean
         spread = (x - mean).square().nanmean(0).sqrt()
         if self.method == "minmax":
@@ -92,6 +92,9 @@ class InputScaler(nn.Module):
         if self.method == "whiten":
             scaled = torch.ones_like(scaled)
         varies = high.float() > low.float()
+        if len(x) >= SAMPLE_ROWS:
+            # These rows may be a sample, which a rare flag can miss.
+            varies = varies | ~self.numeric
         self.fill.copy_(fill)
         self.center.copy_(torch.where(scaled, center, 0))
         self.factor.copy_(torch.where(scaled, 1 / spread, 1).where(varies, 0))

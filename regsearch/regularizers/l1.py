@@ -2,6 +2,8 @@
 
 from collections.abc import Sequence
 
+import torch
+
 from regsearch.regularizers.base import Regularizer, Weight
 
 
@@ -11,8 +13,10 @@ class L1(Regularizer):
     def after_step(self, weights: Sequence[Weight]) -> None:
         strength = self.strength()
         for weight in self.touched(weights):
-            threshold = strength * weight.step_size()
-            weight.value.sub_(weight.value.clamp(-threshold, threshold))
+            threshold = weight.step_size(strength)
+            # One temporary fewer is measurably faster on wide layers.
+            spare = threshold if threshold.shape == weight.value.shape else None
+            weight.value.sub_(torch.clamp(weight.value, -threshold, threshold, out=spare))
 
 
 class SubgradientL1(Regularizer):

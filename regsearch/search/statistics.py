@@ -46,7 +46,8 @@ def scorer(objective: Objective, task: str) -> Scorer:
 
 
 def _gain(objective: Objective, ours: float, theirs: float) -> float:
-    return objective.cost(theirs) - objective.cost(ours)
+    """As a share of `theirs`."""
+    return (objective.cost(theirs) - objective.cost(ours)) / (abs(theirs) or 1.0)
 
 
 def compare_rows(
@@ -81,25 +82,26 @@ def compare_seeds(
     """Student's interval for totals on paired seeds."""
     from scipy.special import stdtrit
 
-    gains = np.array([_gain(objective, *pair) for pair in zip(ours, theirs, strict=True)])
+    # Each seed's difference, as a share of the mean over seeds.
+    mean = float(np.mean(theirs))
+    gains = np.array([_gain(objective, mean + gap, mean) for gap in np.subtract(ours, theirs)])
     interval = None
     if len(gains) > 1:
         half = stdtrit(len(gains) - 1, 0.975) * gains.std(ddof=1) / np.sqrt(len(gains))
         interval = gains.mean() + np.array([-half, half])
-    return _comparison(objective, float(np.mean(ours)), float(np.mean(theirs)), interval, "seeds")
+    return _comparison(objective, float(np.mean(ours)), mean, interval, "seeds")
 
 
 def _comparison(
     objective: Objective, ours: float, theirs: float, interval: np.ndarray | None, over: str
 ) -> Comparison:
-    unit = abs(theirs) or 1.0
-    low, high = (None, None) if interval is None else (interval / unit).tolist()
+    low, high = (None, None) if interval is None else interval.tolist()
     return Comparison.model_validate(
         {
             "metric": metric_name(objective),
             "ours": ours,
             "theirs": theirs,
-            "gain": _gain(objective, ours, theirs) / unit,
+            "gain": _gain(objective, ours, theirs),
             "low": low,
             "high": high,
             "over": over,

@@ -9,15 +9,21 @@ from torch.nn import functional
 from regsearch.regularizers.chain import Chain
 from regsearch.regularizers.norm import EPSILON
 from regsearch.stack.plain import BinEmbedding, DropoutSite, embed
+from regsearch.stack.sparse import SparseProduct
 
 Tensors = Mapping[str, Tensor]
+
+
+def by_input(tensor: Tensor) -> Tensor:
+    """Weights, (K, units, fan_in), laid out in memory as their gradients will be: by input."""
+    return tensor.mT.contiguous().mT if tensor.dim() == 3 else tensor
 
 
 def stack_tensors(networks: Sequence[nn.Sequential], device: torch.device) -> dict[str, Tensor]:
     """Each float tensor of the networks' state, as (K, ...)."""
     states = [network.state_dict() for network in networks]
     return {
-        name: torch.stack([state[name] for state in states]).to(device)
+        name: by_input(torch.stack([state[name] for state in states]).to(device))
         for name, first in states[0].items()
         if first.is_floating_point()
     }
@@ -72,7 +78,7 @@ def _linear(x: Tensor, weight: Tensor, bias: Tensor, dtype: torch.dtype) -> Tens
     """(K or 1, B, d), (K, units, d), (K, units) -> (K, B, units)."""
     members, units, _ = weight.shape
     if x.layout != torch.strided:
-        product = torch.sparse.mm(x, weight.flatten(0, 1).T.contiguous())
+        product = SparseProduct.apply(x, weight.permute(2, 0, 1).flatten(1).contiguous())
         product = product.view(-1, members, units).transpose(0, 1)
         return (product + bias[:, None]).to(dtype, memory_format=torch.contiguous_format)
     x = x.to(dtype).expand(members, -1, -1)

@@ -13,10 +13,11 @@ ADAM_EPSILON = 1e-8
 
 
 def adam_step_size(
-    rate: Tensor | float, second_moment: Tensor, *, beta2: float, steps: float, epsilon: float
+    rate: Tensor, second_moment: Tensor, *, beta2: float, steps: float, epsilon: float
 ) -> Tensor:
     correction = math.sqrt(1 - beta2**steps)
-    return torch.div(rate * correction, second_moment.sqrt().add_(epsilon * correction))
+    # With ε under the root this is twice as fast, and differs only for gradients as small as ε.
+    return second_moment.add((epsilon * correction) ** 2).rsqrt_().mul_(rate * correction)
 
 
 class StackWeight(Weight):
@@ -26,14 +27,14 @@ class StackWeight(Weight):
 
     @property
     def grad(self) -> Tensor:
-        return self.optimizer.grads[self.name]
+        return self.optimizer.grads[self.name].mT
 
     @property
     def rate(self) -> Tensor:
         return self.optimizer.rate
 
-    def step_size(self) -> Tensor:
-        return self.optimizer.step_size(self.name)
+    def step_size(self, times: Tensor) -> Tensor:
+        return self.optimizer.step_size(self.name, times)
 
 
 class StackOptimizer:
@@ -41,7 +42,7 @@ class StackOptimizer:
         self.peak = self.rate = rates.view(-1, 1, 1)
         self.adam, self.momentum, self.beta2 = adam, momentum, beta2
         self.steps = 0
-        # By the weight's name, each (K, units, fan_in).
+        # By the weight's name, each (K, fan_in, units) as the weights lie in memory.
         self.grads: dict[str, Tensor] = {}
         self.direction: dict[str, Tensor] = {}
         self.first: dict[str, Tensor] = {}
@@ -64,7 +65,7 @@ class StackOptimizer:
     def step(self, weights: Sequence[Weight]) -> None:
         if not self.steps:
             for state in (self.direction, self.first, self.second)[: 3 if self.adam else 1]:
-                state.update({weight.name: torch.zeros_like(weight.value) for weight in weights})
+                state.update({name: torch.zeros_like(grad) for name, grad in self.grads.items()})
             self.counters = [self.peak.new_zeros(()) for _ in weights]
         self.steps += 1
         if self.adam:
@@ -89,12 +90,14 @@ class StackOptimizer:
         for weight in weights:
             direction = self.direction[weight.name]
             if not self.adam:
-                direction.mul_(self.momentum).sub_(weight.grad)
-            weight.value.addcmul_(direction, self.rate)
+                direction.mul_(self.momentum).sub_(self.grads[weight.name])
+            weight.value.addcmul_(direction.mT, self.rate)
 
-    def step_size(self, name: str) -> Tensor:
+    def step_size(self, name: str, times: Tensor) -> Tensor:
+        rate = self.rate * times
         if not self.adam:
-            return self.rate / (1 - self.momentum)
+            return rate / (1 - self.momentum)
+        second = self.second[name].mT
         return adam_step_size(
-            self.rate, self.second[name], beta2=self.beta2, steps=self.steps, epsilon=ADAM_EPSILON
+            rate, second, beta2=self.beta2, steps=self.steps, epsilon=ADAM_EPSILON
         )

@@ -10,7 +10,7 @@ from regsearch.regularizers.base import Batch, Role
 from regsearch.regularizers.chain import Chain
 from regsearch.regularizers.l0 import new_gate
 from regsearch.stack.losses import training_loss
-from regsearch.stack.network import forward, stack_tensors
+from regsearch.stack.network import by_input, forward, stack_tensors
 from regsearch.stack.optimizer import StackOptimizer, StackWeight
 
 
@@ -61,7 +61,9 @@ class Stack:
 
     def keep(self, members: Tensor) -> None:
         """Go on with these members only; the rest stop costing time."""
-        self.tensors = {name: tensor.detach()[members] for name, tensor in self.tensors.items()}
+        self.tensors = {
+            name: by_input(tensor.detach()[members]) for name, tensor in self.tensors.items()
+        }
         self.chain.keep(members)
         self.optimizer.keep(members)
         if self.class_weights is not None:
@@ -83,7 +85,7 @@ class Stack:
         )
         grads = torch.autograd.grad(losses.sum(), self.leaves, materialize_grads=True)
         optimizer.grads = {
-            weight.name: grad.contiguous().view_as(weight.value)
+            weight.name: grad.view_as(weight.value).mT.contiguous()
             for weight, grad in zip(self.trained, grads, strict=True)
         }
         optimizer.rate = optimizer.peak * rate_factor

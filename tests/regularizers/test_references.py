@@ -46,12 +46,13 @@ def train_directly(network, optimizer, steps, penalty=lambda: 0):
     [
         ("batch", nn.BatchNorm1d(8)),
         ("layer", nn.LayerNorm(8)),
-        ("group", nn.GroupNorm(4, 8)),
+        ("group", nn.GroupNorm(2, 8)),
         ("rms", nn.RMSNorm(8, eps=1e-5)),
     ],
 )
 def test_norms_and_l2_under_sgd_match_torch(norm, layer):
-    settings = {"norm": norm, "depth": 1, "width": 8, "l2": 0.01}
+    # Groups of four: a group of two is all but a sign, which magnifies rounding.
+    settings = {"norm": norm, "norm_groups": 2, "depth": 1, "width": 8, "l2": 0.01}
     ours = mlp_layers(BASE | settings)
     theirs = nn.Sequential(nn.Linear(6, 8), layer, nn.ReLU(), nn.Identity(), nn.Linear(8, 3))
     theirs.load_state_dict(ours.state_dict())

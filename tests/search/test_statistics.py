@@ -26,10 +26,19 @@ def test_the_interval_is_scipys_paired_bootstrap():
     chance = np.random.default_rng(0)
     y, ours, theirs = np.zeros(400), chance.normal(0, 0.8, (400, 1)), chance.normal(0, 1, (400, 1))
     found = compare(ours, theirs, y)
-    gains = (theirs**2 - ours**2).ravel() / np.mean(theirs**2)
-    expected = stats.bootstrap((gains,), np.mean, method="percentile", rng=0).confidence_interval
-    assert (found.low, found.high) == pytest.approx(expected, abs=0.02)
-    assert found.gain == pytest.approx(gains.mean()) and found.clear
+
+    def gain(first, second):
+        return 1 - first.mean() / second.mean()
+
+    losses = ours.ravel() ** 2, theirs.ravel() ** 2
+    expected = stats.bootstrap(losses, gain, paired=True, method="percentile", rng=0)
+    assert (found.low, found.high) == pytest.approx(expected.confidence_interval, abs=0.02)
+    assert found.gain == pytest.approx(gain(*losses)) and found.clear
+
+
+def test_no_interval_takes_away_more_than_all_of_a_loss():
+    theirs = np.array([[30.0]] + [[1.0]] * 49)
+    assert compare(np.ones((50, 1)), theirs, np.zeros(50)).high < 1
 
 
 def test_copies_of_a_row_in_one_group_add_no_certainty():
