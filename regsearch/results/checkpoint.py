@@ -32,7 +32,9 @@ def pack(
     checkpoint = {
         "pytorch-lightning_version": _version("pytorch-lightning"),
         # A copy, or a slice of a stack would bring the whole stack's storage with it.
-        "state_dict": {name: t.detach().to("cpu", copy=True).contiguous() for name, t in state.items()},
+        "state_dict": {
+            name: t.detach().to("cpu", copy=True).contiguous() for name, t in state.items()
+        },
         "hyper_parameters": dict(hparams),
         "regsearch": ours | dict(extra or {}),
     }

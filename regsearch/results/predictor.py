@@ -37,7 +37,9 @@ def predict_plain(network: PlainMLP, x: Any) -> np.ndarray:
     for start in range(0, max(x.shape[0], 1), PIECE_ROWS):
         piece = x[start : start + PIECE_ROWS]
         rows = torch.tensor(piece if isinstance(piece, np.ndarray) else piece.toarray())
-        pieces.append(predictions_of(network(rows), network.task))
+        # In float32, a target far from zero would be rounded to less than the network knows.
+        output = network.network(network.scaler(rows.flatten(1))).double()
+        pieces.append(predictions_of(network.target.restore(output), network.task))
     return torch.cat(pieces).numpy()
 
 

@@ -148,7 +148,7 @@ class StackedFits:
 
     def _predictions(self, outputs: Sequence[Tensor]) -> list[Tensor]:
         return [
-            predictions_of(fold.target.restore(output), self.task)
+            predictions_of(fold.target.restore(output.double()), self.task)
             for fold, output in zip(self.folds, outputs, strict=True)
         ]
 

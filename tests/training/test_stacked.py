@@ -172,3 +172,18 @@ def test_a_sparse_bag_of_words_trains_as_a_dense_one_does(tmp_path):
     np.testing.assert_allclose(sparse[1], dense[1], rtol=1e-4)
     (score,) = fold_scores(runner, sparse[0], log_loss)
     assert score == pytest.approx(sparse[1].val_loss.min(), rel=1e-4)
+
+
+def test_a_target_far_from_zero_is_predicted_as_finely_as_it_was_scored(tmp_path):
+    study = customer_study(tmp_path, "spend", data={"task": "regression"})
+    table = pd.read_csv(study["data"]["path"])
+    # Here float32 counts in steps of 128, which is more than the target's spread.
+    table["spend"] = 2**30 + 100 * (table.spend - table.spend.mean()) / table.spend.std()
+    table.to_csv(study["data"]["path"], index=False)
+    runner = runner_of(study, tmp_path)
+    finished, curves = train(runner, {0: {"model.lr": 0.02}})[0]
+    data, scored = runner.dataset, curves.val_loss.min()
+    truth = data.y[np.concatenate([fold.validation for fold in data.folds])]
+    assert mean_squared_error(truth, finished.predictions) == pytest.approx(scored, rel=0.02)
+    saved = np.mean(fold_scores(runner, finished, mean_squared_error))
+    assert saved == pytest.approx(scored, rel=1e-3)
