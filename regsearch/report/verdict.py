@@ -59,7 +59,8 @@ def standing(summary: Summary) -> str:
 
 
 def _found_no_signal(summary: Summary) -> bool:
-    return summary.skill is not None and not summary.skill.clear
+    skill = summary.skill
+    return skill is not None and skill.low is not None and not skill.clear
 
 
 def tally(summary: Summary) -> str:
@@ -186,7 +187,8 @@ def _ensemble(summary: Summary) -> list[str]:
         opening = f"To predict, use best.ckpt; the ensemble of {networks} was not chosen"
     if gain is None:
         return [f"{opening}."]
-    noise = "" if gain.clear or clearly_worse(gain) else ", which is within noise"
+    within = gain.low is not None and not (gain.clear or clearly_worse(gain))
+    noise = ", which is within noise" if within else ""
     return [f"{opening}. The ensemble's {_against(gain, 'best.ckpt')}{noise}."]
 
 

@@ -8,6 +8,9 @@ from regsearch.results.summary import Comparison
 from regsearch.spec.study import Objective
 
 RESAMPLES = 1000
+# With fewer rows or blocks, a bootstrap's interval is just their range: two blocks that agree by
+# chance, as they do half the time, would make a difference look certain.
+FEWEST_UNITS = 5
 # Where a model rules out the true class, its log loss is that of this probability.
 LEAST_PROBABILITY = 1e-15
 
@@ -70,7 +73,7 @@ def compare_rows(
         if blocks is not None:
             drawn = rows.repeat(np.bincount(drawn, minlength=count)[units])
         gains.append(_gain(objective, first(drawn), second(drawn)))
-    interval = np.quantile(gains, [0.025, 0.975]) if count > 1 else None
+    interval = np.quantile(gains, [0.025, 0.975]) if count >= FEWEST_UNITS else None
     everything = slice(None)
     over = "rows" if blocks is None else "blocks"
     return _comparison(objective, first(everything), second(everything), interval, over)

@@ -32,6 +32,11 @@ def test_a_clear_gain():
         ({"verdict": comparison(0.05, -0.02, 0.1)}, "Within noise", "2.0% worse to 10% better"),
         ({"verdict": comparison(-0.2, -0.3, -0.1)}, "Worse on test", "did worse on the test rows"),
         ({"verdict": comparison(0.2, None, None)}, "No gain claimed", "its noise is unknown"),
+        (
+            dict.fromkeys(["verdict", "skill"], comparison(0.6, None, None)),
+            "No gain claimed",
+            "its noise is unknown",
+        ),
         ({"verdict": None, "test": None}, "No gain claimed", "There is no test set"),
         ({"verdict": None, "baseline": None}, "No gain claimed", "partly luck"),
         ({"skill": comparison(0.01, -0.05, 0.07)}, "No signal", "found no signal"),

@@ -50,6 +50,13 @@ def test_copies_of_a_row_in_one_group_add_no_certainty():
     assert (copied.low, copied.high, copied.over) == pytest.approx((once.low, once.high, "blocks"))
 
 
+@pytest.mark.parametrize(("groups", "clear"), [(2, False), (4, False), (5, True)])
+def test_a_few_groups_give_no_interval(groups, clear):
+    blocks = np.arange(100) % groups
+    found = compare(np.ones((100, 1)), np.full((100, 1), 2.0), np.zeros(100), blocks)
+    assert (found.gain, found.low is not None, found.clear) == (0.75, clear, clear)
+
+
 def test_a_maximized_metric_gains_by_rising():
     y = np.arange(100) % 2
     right, blind = np.eye(2)[y], np.eye(2)[y * 0]
