@@ -107,7 +107,11 @@ class Finish(Sponsor):
         ranking = [contender for contender in contenders if contender.fresh]
         ranking.sort(key=lambda c: sum(self._cost(trained) for trained in c.fresh))
         winner = ranking[0] if ranking else contenders[0]
-        choices = Choices(winner, winner.first, contenders[-1] if baselines else None, ranking)
+        baseline = contenders[-1] if baselines else None
+        if winner is baseline and len(ranking) == 1 and self.out_of_time:
+            # It has only been quicker to train than the leaders, so the first scores decide.
+            winner = min(baseline, contenders[0], key=lambda c: self._cost(c.first))
+        choices = Choices(winner, winner.first, baseline, ranking)
         self._refit_and_ablate(choices, fits - rates - seeds * len(contenders))
         if self.plan.predicts_rows:
             fresh = [trained for contender in contenders for trained in contender.fresh]
@@ -154,6 +158,8 @@ class Finish(Sponsor):
         done = self._train("measuring each knob's worth", refits + orders)
         if refits:
             choices.final = done.pop(0) or winner.first
+            if choices.final is winner.first:
+                self.notes.append("best.ckpt is the winner's first fold, not trained on all rows.")
         for place, knob in enumerate(knobs):
             each = [trained for trained in done[place * seeds : (place + 1) * seeds] if trained]
             if each and len(each) == seeds:

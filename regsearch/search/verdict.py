@@ -1,5 +1,6 @@
 """The test rows, scored once, after every choice has been made."""
 
+import math
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
@@ -29,10 +30,20 @@ def judge(plan: Plan, crew: Crew, choices: Choices) -> dict[str, Any]:
         groups[f"winner on {len(trained)}"] = winner.fresh[: len(trained)]
     groups = {name: group for name, group in groups.items() if group}
     score = _score_rows if plan.predicts_rows else _score_totals
-    test, compare = score(plan, crew, choices, groups)
+    test, compare_any = score(plan, crew, choices, groups)
+
+    # JSON has no NaN or infinity, so a score that is either counts as not measured.
+    def compare(ours: str, theirs: str) -> Comparison | None:
+        found = compare_any(ours, theirs)
+        return found if found and math.isfinite(found.gain) else None
+
     won = baseline is not None and winner is not baseline
     return {
-        "test": {name: test[name] for name in ("best", "ensemble", "baseline") if name in test},
+        "test": {
+            name: {metric: value for metric, value in test[name].items() if math.isfinite(value)}
+            for name in ("best", "ensemble", "baseline")
+            if name in test
+        },
         "verdict": compare("winner", "baseline") if won else None,
         "skill": compare("winner", "guess"),
         "ensemble_gain": compare("ensemble", "best"),
