@@ -83,7 +83,7 @@ class Result:
         if isinstance(rows, str | os.PathLike):
             from regsearch.data.new_rows import read_new_rows
 
-            rows = read_new_rows(Path(rows), predictor.schema)
+            rows = read_new_rows(Path(rows).expanduser(), predictor.schema)
         return predictor(rows)
 
 
@@ -109,6 +109,7 @@ def run(
     from regsearch.console.progress import listening
     from regsearch.console.results import closing_lines
     from regsearch.search.workspace import prepared
+    from regsearch.tracking.store import store_address
 
     path = Path(out).expanduser() / spec.name
     files = {"resolved.json": json.dumps(dump_study(spec), indent=1)}
@@ -119,7 +120,8 @@ def run(
             from regsearch.search.session import Session
 
             summary = Session(*ready, listener, began=began, files=files).run()
-        listener.end(closing_lines(summary, path, predicts=spec.data.class_path is None))
+        predicts, store = spec.data.class_path is None, store_address(runner.tracking_uri)
+        listener.end(closing_lines(summary, path, predicts=predicts, store=store))
     return Result(path, spec)
 
 

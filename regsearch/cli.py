@@ -1,5 +1,6 @@
 """The front door for the shell. Commands import what they need, so that `--help` is instant."""
 
+import io
 import os
 import shlex
 import sys
@@ -115,6 +116,9 @@ def knobs() -> None:
 def main() -> None:
     for name in ("MLFLOW_DISABLE_TELEMETRY", "MLFLOW_DISABLE_AGENT_HINT"):
         os.environ.setdefault(name, "true")
+    # A log in a legacy encoding can't hold every column's name, which must not stop a study.
+    if isinstance(sys.stdout, io.TextIOWrapper) and sys.stdout.errors == "strict":
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         app(prog_name="regsearch")
     except (InputError, StudyError) as error:

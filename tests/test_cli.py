@@ -6,7 +6,9 @@ import pandas as pd
 import pytest
 
 import regsearch
+from regsearch.console.results import closing_lines
 from regsearch.knobs import KNOBS
+from tests.report.made_up import summary
 from tests.tables import customer_study, customers
 
 
@@ -80,6 +82,20 @@ def test_mistakes_are_listed_together_with_no_traceback(tmp_path):
     assert done.returncode == 2 and "Traceback" not in done.stderr
     assert all(part in done.stderr for part in ("study.yaml:2", "'search'", "study.yaml:3"))
     assert not (tmp_path / "runs").exists()
+
+
+def test_the_last_lines_name_the_store_that_holds_the_trials(tmp_path):
+    def advice(store):
+        return closing_lines(summary(), tmp_path / "made-up", predicts=True, store=store)[-2]
+
+    assert advice(None).endswith(f"regsearch ui {tmp_path}")
+    assert advice("postgresql://me:secret@db/runs").endswith("at postgresql://me:***@db/runs")
+
+
+def test_a_log_in_a_legacy_encoding_escapes_what_it_cannot_hold(monkeypatch):
+    monkeypatch.setenv("PYTHONIOENCODING", "ascii")
+    done = cli("knobs")
+    assert done.returncode == 0 and "\\u03bb" in done.stdout
 
 
 def test_knobs_lists_every_knob():

@@ -6,9 +6,14 @@ from pathlib import Path
 from regsearch.report.verdict import verdict_lines
 from regsearch.results.folder import StudyFolder
 from regsearch.results.summary import Summary
+from regsearch.spec.secrets import redact
 
 
-def closing_lines(summary: Summary, path: Path, *, predicts: bool) -> list[str]:
+def closing_lines(summary: Summary, path: Path, *, predicts: bool, store: str | None) -> list[str]:
+    """`store` is MLflow's address, if the trials aren't in the workspace's own."""
+    compare = f"regsearch ui {shlex.quote(str(path.parent))}"
+    if store:
+        compare = f"the experiment {summary.name!r} in MLflow at {redact(store)}"
     use = f"regsearch.load({str(path)!r}).model()"
     if predicts:
         use = f"regsearch predict {shlex.quote(str(path))} NEW.csv -o OUT.csv"
@@ -16,6 +21,6 @@ def closing_lines(summary: Summary, path: Path, *, predicts: bool) -> list[str]:
         *verdict_lines(summary),
         "",
         f"Read the report:  {StudyFolder(path).report}",
-        f"Compare trials:   regsearch ui {shlex.quote(str(path.parent))}",
+        f"Compare trials:   {compare}",
         f"Use the model:    {use}",
     ]

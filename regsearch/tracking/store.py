@@ -1,5 +1,6 @@
 """Finding, creating and opening an MLflow store."""
 
+import os
 import sqlite3
 import threading
 from contextlib import closing, suppress
@@ -18,6 +19,11 @@ ARTIFACTS = "mlflow-artifacts"
 
 # Alembic keeps the migration in progress in a global.
 _MIGRATING = threading.Lock()
+
+
+def store_address(given: str | None) -> str | None:
+    """None is the workspace's own store."""
+    return given or os.environ.get("MLFLOW_TRACKING_URI") or None
 
 
 def sqlite_uri(file: Path) -> str:

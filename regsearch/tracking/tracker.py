@@ -1,6 +1,5 @@
 """Recording a study in MLflow, without ever making the study wait."""
 
-import os
 import sqlite3
 import threading
 import time
@@ -15,7 +14,7 @@ from regsearch.results.summary import Summary
 from regsearch.tracking.header import StudyHeader
 from regsearch.tracking.mirror import Key, Mirror
 from regsearch.tracking.quiet_import import collector_paused, import_mlflow
-from regsearch.tracking.store import DATABASE, Store
+from regsearch.tracking.store import DATABASE, Store, store_address
 
 if TYPE_CHECKING:
     from regsearch.tracking.study_copy import StudyCopy
@@ -32,7 +31,7 @@ class Tracker:
     def __init__(
         self, *, workspace: Path, uri: str | None, name: str, warn: Callable[[str], None]
     ) -> None:
-        uri = uri or os.environ.get("MLFLOW_TRACKING_URI") or None
+        uri = store_address(uri)
         self._mirror = Mirror(label=f"MLflow at {uri or workspace / DATABASE}", warn=warn)
         self._target = _Mlflow(workspace.resolve(), uri, name, self._mirror)
         self._opened = False
