@@ -140,6 +140,14 @@ def test_regression_without_a_finish_keeps_the_best_trial_then_resumes_into_one(
     assert finished.study.trials == result.study.trials
     assert finished.summary.best.confirmed and finished.summary.test is None
     assert not finished.summary.claims_gain
+    again = regsearch.run(study, tmp_path / "runs", workers=1, quiet=True)
+    assert again.summary == finished.summary and again.summary.ensemble
+
+
+def test_an_unusable_storage_is_refused_with_nothing_written(tmp_path):
+    with pytest.raises(regsearch.InputError, match="storage"):
+        regsearch.run(customer_study(tmp_path), tmp_path / "runs", conf={"storage": "nosuch:///x"})
+    assert not (tmp_path / "runs").exists()
 
 
 @pytest.mark.parametrize(

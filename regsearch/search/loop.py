@@ -53,6 +53,7 @@ class Search(Sponsor):
         crew: Crew,
         stacking: Stacking,
         *,
+        finishes: bool,
         say: Callable[[str], None],
     ) -> None:
         self.plan, self.ledger, self.crew, self.stacking = plan, ledger, crew, stacking
@@ -62,7 +63,7 @@ class Search(Sponsor):
         self.shelf = Shelf(plan.folder.work / "trials")
         self.rungs = rungs_of(ledger.study.pruner)
         self.kept = KEPT if plan.predicts_rows else KEPT_WITHOUT_ENSEMBLE
-        if not self.spec.finish:
+        if not finishes:
             self.kept = 1
         self.leaders = ledger.ranking[: self.kept]
         self.running: dict[int, Attempt] = {}

@@ -86,6 +86,10 @@ def make_plan(
     spec: StudySpec, runner: RunnerSpec, folder: StudyFolder, crew: Crew, *, job_id: str
 ) -> Plan:
     """Also gives the workers their job."""
+    if runner.storage:
+        from regsearch.tracking.shared_storage import check_driver, with_driver
+
+        check_driver(with_driver(runner.storage))
     data = None
     if spec.data.class_path is None:
         from regsearch.data.load import load_data

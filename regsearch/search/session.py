@@ -49,7 +49,11 @@ class Session:
         self.ledger = Ledger(folder.journal, spec, plan.space, pruner)
         self.summary = folder.read_summary() if folder.result.exists() else blank_summary(plan)
         self.stacking = Stacking(spec, plan.dataset if plan.stacks else None, crew.devices)
-        self.search = Search(plan, self.ledger, crew, self.stacking, say=listener.say)
+        # Running with `finish: false` doesn't throw away what an earlier finish made or used.
+        finishes = spec.finish or bool(self.summary.leaders)
+        self.search = Search(
+            plan, self.ledger, crew, self.stacking, finishes=finishes, say=listener.say
+        )
         self.doing = "searching"
         self.shown = self.saved = 0.0
         self.first_step: tuple[float, float] | None = None
@@ -64,7 +68,8 @@ class Session:
             share = SEARCH_SHARE if self.plan.spec.finish else TRAINING_SHARE
             self.search.run(deadline=self._at(share), grace=GRACE_SHARE * self.timeout)
             self._show()
-            if self.summary.basis != self._basis() or not self.plan.folder.best.exists():
+            enough = {self._basis(finish) for finish in (True, self.plan.spec.finish)}
+            if self.summary.basis not in enough or not self.plan.folder.best.exists():
                 self._conclude()
             self._publish()
         except BaseException as error:
@@ -98,11 +103,9 @@ class Session:
         resumed = f"; {done} done before" if done else ""
         say(f"Searching {', '.join(plan.searched) or 'one setting'}: {total}{resumed}.")
 
-    def _basis(self) -> str:
+    def _basis(self, finish: bool) -> str:
         dataset = self.plan.dataset
-        digest = hashlib.sha256(
-            json.dumps([self.ledger.counts.total(), self.plan.spec.finish]).encode()
-        )
+        digest = hashlib.sha256(json.dumps([self.ledger.counts.total(), finish]).encode())
         if dataset:
             x = dataset.x[dataset.test]
             for part in (x.indices if dataset.kind == "text" else x, dataset.y[dataset.test]):
@@ -133,7 +136,7 @@ class Session:
                 self._announce("scoring the test rows")
                 tested = judge(plan, self.crew, choices)
         # A finish that time cut short is taken up again by the next run.
-        self._adopt(choices, tested, basis=self._basis() if whole else None)
+        self._adopt(choices, tested, basis=self._basis(plan.spec.finish) if whole else None)
 
     def _adopt(self, choices: Choices, tested: dict[str, Any], *, basis: str | None) -> None:
         """No signal comes between the models and the summary that names them."""

@@ -7,7 +7,8 @@ import numpy as np
 from regsearch.results.summary import Comparison
 from regsearch.spec.study import Objective
 
-RESAMPLES = 1000
+# A metric other than the loss is far dearer to compute.
+RESAMPLES, METRIC_RESAMPLES = 1000, 250
 # With fewer rows or blocks, a bootstrap's interval is just their range: two blocks that agree by
 # chance, as they do half the time, would make a difference look certain.
 FEWEST_UNITS = 5
@@ -68,7 +69,7 @@ def compare_rows(
     chance = np.random.default_rng(0)
     units = np.arange(len(y)) if blocks is None else np.unique(blocks, return_inverse=True)[1]
     count, rows, gains = units.max() + 1, np.arange(len(y)), []
-    for _ in range(RESAMPLES):
+    for _ in range(RESAMPLES if metric_name(objective) == "loss" else METRIC_RESAMPLES):
         drawn = chance.integers(count, size=count)
         if blocks is not None:
             drawn = rows.repeat(np.bincount(drawn, minlength=count)[units])

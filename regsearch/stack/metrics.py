@@ -29,7 +29,10 @@ def measure(names: Iterable[str], predictions: Tensor, y: Tensor) -> dict[str, f
         classes = predictions.shape[-1]
         # Means over classes leave out those with no rows here, as scikit-learn's do.
         present = torch.bincount(labels, minlength=classes) > 0
-        if name == "auroc":
+        if name == "auroc" and present.sum() < 2:
+            # With one class there is nothing to rank, and no model does better than chance.
+            found[name] = torch.tensor(0.5)
+        elif name == "auroc":
             curves = [
                 metrics.auroc(predictions[:, label], labels == label, "binary", validate_args=False)
                 for label in present.nonzero().flatten()

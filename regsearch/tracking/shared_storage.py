@@ -26,7 +26,7 @@ class SharedStorage:
 
     def __init__(self, *, url: str, name: str, warn: Callable[[str], None]) -> None:
         address = with_driver(url)
-        _check_driver(address)
+        check_driver(address)
         self._mirror = Mirror(label=f"The Optuna storage at {url}", warn=warn)
         self._target = _Database(address, name, self._mirror)
         self._mirror.start(self._target)
@@ -57,7 +57,7 @@ def _as_it_is_now(trial: FrozenTrial) -> FrozenTrial:
     return trial if trial.state.is_finished() else copy.deepcopy(trial)
 
 
-def _check_driver(url: str) -> None:
+def check_driver(url: str) -> None:
     from sqlalchemy import make_url
     from sqlalchemy.exc import ArgumentError
 
