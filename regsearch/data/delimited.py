@@ -13,17 +13,23 @@ from pathlib import Path
 import pandas as pd
 import pyarrow as pa
 import pyarrow.csv
-from charset_normalizer import from_bytes
 
-from regsearch.data.layout import HEAD_ROWS, Layout, Row, Table, cut_out, find_header, names_found
+from regsearch.data.layout import (
+    HEAD_ROWS,
+    Expected,
+    Layout,
+    Row,
+    Table,
+    cut_out,
+    find_header,
+    names_found,
+)
 from regsearch.data.limits import check_file
 from regsearch.data.names import counted, listed
 from regsearch.errors import InputError
+from regsearch.spec.encodings import WESTERN, fitting_encodings
 
 SEPARATORS = (",", ";", "\t", "|", " ")
-# Those that spreadsheets and editors write. One Latin code page only: a table has too few words
-# to tell Western from Central European or Turkish, and Spanish would be taken for Polish.
-WESTERN = ("utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32", "cp1252")
 ENCODINGS = (*WESTERN, "cp1251", "cp1253", "cp1255", "cp1256", "gb18030", "big5", "cp932", "cp949")
 # How zip (and so xlsx), xls, gzip and parquet files start.
 _BINARY_FILES = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0", b"\x1f\x8b", b"PAR1\x15")
@@ -31,7 +37,7 @@ _BATCH_ROWS = 20_000
 
 
 def read_delimited(
-    path: Path, layout: Layout, wanted: Sequence[str], encodings: Sequence[str], *, keep_empty: bool
+    path: Path, layout: Layout, expected: Expected, encodings: Sequence[str]
 ) -> Table:
     text, encoding = _decode(path, layout.encoding, encodings)
     # The default of 128 KB would refuse a long document in a text column.
@@ -40,9 +46,9 @@ def read_delimited(
         separator: list(islice(_rows(text, separator), HEAD_ROWS + (layout.header or 0)))
         for separator in ([layout.separator] if layout.separator else SEPARATORS)
     }
-    separator = max(heads, key=lambda candidate: _fitness(heads[candidate], wanted))
+    separator = max(heads, key=lambda candidate: _fitness(heads[candidate], expected.columns))
     head = heads[separator]
-    header = find_header(head, wanted, layout.header)
+    header = find_header(head, expected.columns, layout.header)
     below = [cells for line, cells in head if line > header[0]]
     # R writes row names with no header cell above them. A bare decimal comma would look the same.
     longer = all(len(cells) == len(header[1]) + 1 and cells[-1] for cells in below)
@@ -58,7 +64,7 @@ def read_delimited(
     if not layout.encoding and not encoding.startswith("utf"):
         notes.append(f"Decoded as {encoding}. If letters look wrong, set data.encoding.")
     found = layout.model_copy(update={"encoding": encoding, "separator": separator})
-    table = cut_out(body, head, header, found, keep_empty=keep_empty)
+    table = cut_out(body, head, header, found, expected)
     return replace(table, notes=(*table.notes, *notes))
 
 
@@ -79,11 +85,9 @@ def _decode(path: Path, encoding: str | None, likely: Sequence[str]) -> tuple[by
             # With no word in another script, the one °C in a header would be taken for Chinese.
             likely = WESTERN
         # Tables are full of punctuation, which the default threshold takes for a wrong decoding.
-        matches = from_bytes(raw, cp_isolation=list(likely), threshold=10)
+        fitting = fitting_encodings(raw, likely, mess=10)
         # Other bytes are hardly ever valid UTF-8 by chance, however odd the text looks.
-        fitting = [name for match in matches for name in match.could_be_from_charset]
         encoding = "utf_8" if "utf_8" in fitting or not fitting else fitting[0]
-        del matches
     try:
         text = raw.decode(encoding).lstrip("\ufeff").rstrip("\x1a")
     except (LookupError, UnicodeError) as error:

@@ -9,7 +9,7 @@ from pydantic import BaseModel, ConfigDict
 
 from regsearch.data.dates import read_clock, read_dates
 from regsearch.data.numbers import OTHER_MARK, Mark, read_numbers
-from regsearch.data.values import Labels, Spelling, first_cell, read_labels
+from regsearch.data.values import Labels, Spelling, first_cell, read_labels, value_key
 from regsearch.errors import InputError
 
 # Squares of values up to here can still be summed in float32.
@@ -122,6 +122,8 @@ class Category(Encoder):
 
     kind: Literal["category"] = "category"
     levels: tuple[str, ...]
+    # Whether to match by `value_key`. Not where training told, say, 1.1 from 1.10.
+    by_value: bool = False
 
     @property
     def numeric(self) -> list[bool]:
@@ -131,7 +133,8 @@ class Category(Encoder):
         return read_labels(cells, spelling)
 
     def write(self, values: Labels, out: np.ndarray) -> None:
-        places = {level: place for place, level in enumerate(self.levels)}
-        flags = np.array([places.get(key, -1) for key in values.keys], np.int64)[values.codes]
+        form = value_key if self.by_value else str
+        places = {form(level): place for place, level in enumerate(self.levels)}
+        flags = np.array([places.get(form(key), -1) for key in values.keys], np.int64)[values.codes]
         rows = np.flatnonzero(flags >= 0)
         out[rows, flags[rows]] = 1

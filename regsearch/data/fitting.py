@@ -8,7 +8,7 @@ import numpy as np
 from regsearch.data.columns import Column, Quantities
 from regsearch.data.encoders import Category, Date, Number
 from regsearch.data.names import counted, is_id_name, listed
-from regsearch.data.values import Labels
+from regsearch.data.values import Labels, value_key
 
 # A value this many times the range of the middle 98% away from the median is pointed out.
 OUTLIER_RANGES = 1000
@@ -157,9 +157,9 @@ def _fit_category(name: str, column: Labels, rows: np.ndarray, limit: int) -> Fi
             f"Column {name!r} has {len(seen):,} different labels; all but the {limit} most "
             "frequent are pooled (data.max_categories). For sentences, use data.text.",
         )
-    return Fitted(
-        Category(name=name, levels=tuple(sorted(column.keys[c] for c in kept))), detail, notes
-    )
+    levels = tuple(sorted(column.keys[code] for code in kept))
+    by_value = len({value_key(column.keys[code]) for code in seen}) == len(seen)
+    return Fitted(Category(name=name, levels=levels, by_value=by_value), detail, notes)
 
 
 def case_notes(name: str, column: Labels) -> tuple[str, ...]:

@@ -39,7 +39,7 @@ def add_test_rows(
             rows = (
                 open_test_arrays(path)
                 if is_archive
-                else Rows(read_table_like(path, schema, keep_empty=False))
+                else Rows(read_table_like(path, schema, every_row=False))
             )
         frame = rows.table.frame
         cells = frame[find_column(roles.target, list(frame.columns), "data.test_path")]

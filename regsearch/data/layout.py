@@ -45,6 +45,18 @@ class Table:
     notes: tuple[str, ...] = ()
 
 
+@dataclass(frozen=True)
+class Expected:
+    """What is known of a table before it is read, which tells its rows from titles and remarks."""
+
+    # Names that the header should have.
+    columns: Sequence[str]
+    # Words that cells may hold, as `loose` gives them. None marks a remark, a total or a unit.
+    labels: frozenset[str] = frozenset()
+    # Whether each row is owed a prediction, even one with only `columns` filled in, or nothing.
+    every_row: bool = False
+
+
 def names_found(cells: Iterable[str], wanted: Iterable[str]) -> int:
     return len({loose(cell) for cell in cells} & {loose(name) for name in wanted})
 
@@ -71,7 +83,7 @@ def find_header(head: Sequence[Row], wanted: Sequence[str], line: int | None) ->
 
 
 def cut_out(
-    body: pd.DataFrame, head: Sequence[Row], header: Row, layout: Layout, *, keep_empty: bool
+    body: pd.DataFrame, head: Sequence[Row], header: Row, layout: Layout, expected: Expected
 ) -> Table:
     """Name the columns of the text under a header, and leave out what is not data."""
     unit = body.index.name
@@ -99,14 +111,18 @@ def cut_out(
     empty = lonely.copy()
     empty[lonely] = _empty(body.iloc[lonely, 0])
     repeated = _rows_where(body, [written[position] for position in used]) & ~empty
-    remarks = _remarks(body, lonely & ~empty, empty, repeated)
-    units = _units(body)
+    if expected.every_row and {loose(name) for name in expected.columns} == {
+        loose(body.columns[0])
+    }:
+        lonely = empty
+    remarks = _remarks(body, lonely & ~empty, empty, repeated, expected.labels)
+    units = _units(body, expected.labels)
     kinds = {"units": units, "the header again": repeated, "a title, footnote or total": remarks}
     for what, mask in kinds.items():
         if mask.any():
             first = next(cell for cell in body[mask].iloc[0] if cell.strip())
             notes.append(f"Left out {unit} {listed(body.index[mask])}: {what} ({quoted(first)}).")
-    if keep_empty:
+    if expected.every_row:
         # One empty row is a row whose values are all missing; a run at the end is padding.
         padding = np.logical_and.accumulate((empty | remarks)[::-1])[::-1]
         empty = padding if padding.sum() > 1 else np.zeros_like(empty)
@@ -135,7 +151,7 @@ def _rows_where(body: pd.DataFrame, cells: Sequence[str]) -> np.ndarray:
     return mask
 
 
-def _units(body: pd.DataFrame) -> np.ndarray:
+def _units(body: pd.DataFrame, labels: frozenset[str]) -> np.ndarray:
     """A mask of the first row, if it holds no number and has words above columns of numbers."""
     mask = np.zeros(len(body), bool)
     first = [cell.strip() for cell in body.iloc[0]]
@@ -144,6 +160,7 @@ def _units(body: pd.DataFrame) -> np.ndarray:
             position
             for position, cell in enumerate(first)
             if cell.lower() not in MISSING_NUMBERS
+            and loose(cell) not in labels
             and all(_NUMBER.fullmatch(below.strip()) for below in body.iloc[1:4, position])
         ]
         mask[0] = len(over_numbers) > 1 or all(re.fullmatch(":?-{3,}:?", cell) for cell in first)
@@ -151,7 +168,11 @@ def _units(body: pd.DataFrame) -> np.ndarray:
 
 
 def _remarks(
-    body: pd.DataFrame, lonely: np.ndarray, empty: np.ndarray, repeated: np.ndarray
+    body: pd.DataFrame,
+    lonely: np.ndarray,
+    empty: np.ndarray,
+    repeated: np.ndarray,
+    labels: frozenset[str],
 ) -> np.ndarray:
     """Rows of words in the first cell alone, at the end or above a repeated header; and totals."""
     remarks = np.zeros(len(body), bool)
@@ -160,24 +181,25 @@ def _remarks(
     first = body.iloc[:, 0]
     for end in [*np.flatnonzero(repeated), len(body)]:
         row = end - 1
-        while row > 0 and (empty[row] or (lonely[row] and _is_remark(first, row, empty))):
+        while row > 0 and (empty[row] or (lonely[row] and _is_remark(first, row, empty, labels))):
             remarks[row] = lonely[row]
             row -= 1
         if row > 1:
             cells = body.iloc[row].str.strip().str.lower()
             position = int(np.argmax((cells != "").to_numpy()))
-            if re.fullmatch(_TOTALS, cells.iloc[position]):
+            word = cells.iloc[position]
+            if re.fullmatch(_TOTALS, word) and loose(word) not in labels:
                 # A category that is called `total` would be in other rows too.
                 column = body.iloc[:, position]
                 remarks[row] |= (column == column.iloc[row]).sum() <= 1 + repeated.sum()
     return remarks
 
 
-def _is_remark(first: pd.Series, row: int, empty: np.ndarray) -> bool:
+def _is_remark(first: pd.Series, row: int, empty: np.ndarray, labels: frozenset[str]) -> bool:
     """Whether a lone first cell is a remark, and not a row with everything else missing."""
     cell = first.iloc[row].strip()
     set_apart = empty[row - 1] or first.index[row] - first.index[row - 1] > 1
     usual_words = first.iloc[: min(row, HEAD_ROWS)].str.strip().str.count(" ").median()
     has_words = any(character.isalpha() for character in cell)
     is_sentence = has_words and bool(set_apart or cell.count(" ") > usual_words)
-    return is_sentence or cell.startswith(("# ", "*", "```"))
+    return loose(cell) not in labels and (is_sentence or cell.startswith(("# ", "*", "```")))

@@ -1,6 +1,7 @@
 """Reading rows to predict, and writing the predictions."""
 
 from dataclasses import replace
+from itertools import chain
 from pathlib import Path
 
 import numpy as np
@@ -10,7 +11,9 @@ import pyarrow.compute as pc
 
 from regsearch.data.arrays import pick, read_arrays
 from regsearch.data.delimited import ENCODINGS, SEPARATORS
-from regsearch.data.layout import Layout, Table
+from regsearch.data.encoders import Category
+from regsearch.data.layout import Expected, Layout, Table
+from regsearch.data.names import loose
 from regsearch.data.schema import Schema
 from regsearch.data.tables import PARQUET, WORKBOOKS, read_table, reading
 from regsearch.errors import InputError
@@ -29,10 +32,10 @@ def read_new_rows(path: Path, schema: Schema) -> pd.DataFrame | np.ndarray:
             return pick(arrays, "x", "x_test", "x_train", *(arrays if len(arrays) == 1 else ()))
     if schema.kind == "images":
         raise InputError(f"{path.name}: the model takes images, from an .npz or .npy file.")
-    return read_table_like(path, schema, keep_empty=True).frame
+    return read_table_like(path, schema, every_row=True).frame
 
 
-def read_table_like(path: Path, schema: Schema, *, keep_empty: bool) -> Table:
+def read_table_like(path: Path, schema: Schema, *, every_row: bool) -> Table:
     """Another file with the columns of the training file. Its separator and titles may differ."""
     trained = schema.layout
     custom = trained.separator if trained.separator not in SEPARATORS else None
@@ -40,7 +43,10 @@ def read_table_like(path: Path, schema: Schema, *, keep_empty: bool) -> Table:
     # A row or two is too little to tell one legacy encoding from another.
     legacy = trained.encoding and not trained.encoding.startswith("utf")
     encodings = ["utf_8", "utf_16", str(trained.encoding)] if legacy else ENCODINGS
-    table = read_table(path, layout, schema.columns, encodings=encodings, keep_empty=keep_empty)
+    categories = [encoder for encoder in schema.encoders if isinstance(encoder, Category)]
+    labels = frozenset(map(loose, chain(schema.spelling.missing, *(e.levels for e in categories))))
+    expected = Expected(schema.columns, labels, every_row)
+    table = read_table(path, layout, expected, encodings=encodings)
     if trained.header == 0 and table.frame.shape[1] == len(schema.array_columns):
         # With no target among them, the columns after it have moved up by one.
         table = replace(table, frame=table.frame.set_axis(schema.array_columns, axis="columns"))

@@ -8,7 +8,7 @@ import pandas as pd
 
 from regsearch.data.arrays import pick, read_arrays
 from regsearch.data.builtin import TARGET, read_builtin
-from regsearch.data.layout import Layout, Table
+from regsearch.data.layout import Expected, Layout, Table
 from regsearch.data.names import counted, find_column, listed, loose
 from regsearch.data.tables import numbered, read_table, reading
 from regsearch.data.target import Task
@@ -64,7 +64,8 @@ def open_source(spec: DataSpec) -> tuple[Rows, Rows | None, Roles]:
             return rows, test, _roles(spec, rows)
         layout = Layout(**{key: getattr(spec, key) for key in Layout.model_fields})
         named = [spec.target, spec.text, spec.group, spec.time, *spec.drop, *spec.categorical]
-        rows = Rows(read_table(path, layout, [name for name in named if name]))
+        expected = Expected([name for name in named if name], frozenset(map(loose, spec.missing)))
+        rows = Rows(read_table(path, layout, expected))
         if rows.table.frame.empty:
             raise InputError("There are no rows under the header.")
         return rows, None, _roles(spec, rows)

@@ -11,7 +11,16 @@ import pandas as pd
 import pyarrow as pa
 
 from regsearch.data.delimited import ENCODINGS, read_delimited
-from regsearch.data.layout import HEAD_ROWS, Layout, Row, Table, cut_out, find_header, names_found
+from regsearch.data.layout import (
+    HEAD_ROWS,
+    Expected,
+    Layout,
+    Row,
+    Table,
+    cut_out,
+    find_header,
+    names_found,
+)
 from regsearch.data.limits import check_file, check_table
 from regsearch.data.names import distinct_names, listed, loose
 from regsearch.data.values import MISSING_NUMBERS
@@ -38,14 +47,8 @@ def reading(path: Path) -> Iterator[None]:
 
 
 def read_table(
-    path: Path,
-    layout: Layout,
-    wanted: Sequence[str],
-    *,
-    encodings: Sequence[str] = ENCODINGS,
-    keep_empty: bool = False,
+    path: Path, layout: Layout, expected: Expected, *, encodings: Sequence[str] = ENCODINGS
 ) -> Table:
-    """`wanted` are names that the header should have, which tell it from titles and data."""
     suffix = path.suffix.lower()
     with reading(path):
         if suffix in _OTHER_FORMATS:
@@ -53,9 +56,9 @@ def read_table(
         if suffix in PARQUET:
             table = _read_parquet(path)
         elif suffix in WORKBOOKS:
-            table = _read_workbook(path, layout, wanted, keep_empty)
+            table = _read_workbook(path, layout, expected)
         else:
-            table = read_delimited(path, layout, wanted, encodings, keep_empty=keep_empty)
+            table = read_delimited(path, layout, expected, encodings)
     return table
 
 
@@ -83,7 +86,7 @@ def _read_parquet(path: Path) -> Table:
     return Table(numbered(frame), Layout())
 
 
-def _read_workbook(path: Path, layout: Layout, wanted: Sequence[str], keep_empty: bool) -> Table:
+def _read_workbook(path: Path, layout: Layout, expected: Expected) -> Table:
     from python_calamine import CalamineError, CalamineWorkbook
 
     path.stat()
@@ -104,18 +107,18 @@ def _read_workbook(path: Path, layout: Layout, wanted: Sequence[str], keep_empty
     heads = {name: _text(rows[: HEAD_ROWS + (layout.header or 0)]) for name, rows in sheets.items()}
     fitness = {
         name: (
-            max((names_found(cells, wanted) for _, cells in head), default=-1),
+            max((names_found(cells, expected.columns) for _, cells in head), default=-1),
             len(sheets[name]),
         )
         for name, head in heads.items()
     }
     sheet = max(sheets, key=fitness.__getitem__)
-    header = find_header(heads[sheet], wanted, layout.header)
+    header = find_header(heads[sheet], expected.columns, layout.header)
     rows = sheets[sheet][header[0] :]
     index = pd.RangeIndex(header[0] + 1, header[0] + 1 + len(rows), name="row")
     columns = range(len(header[1]))
     body = pd.DataFrame([cells for _, cells in _text(rows)], index, columns, dtype="str")
-    table = cut_out(body, heads[sheet], header, layout, keep_empty=keep_empty)
+    table = cut_out(body, heads[sheet], header, layout, expected)
 
     # Cells that were stored as numbers stay numbers: their decimal mark is not in doubt.
     frame = table.frame.copy()

@@ -12,7 +12,7 @@ from regsearch.data.encoders import Number
 from regsearch.data.fitting import case_notes
 from regsearch.data.names import counted, listed
 from regsearch.data.schema import Label
-from regsearch.data.values import Labels, Spelling, as_text, read_labels
+from regsearch.data.values import MISSING_LABELS, Labels, Spelling, as_text, read_labels
 from regsearch.errors import InputError
 
 Task = Literal["classification", "regression"]
@@ -143,7 +143,9 @@ def read_like(target: Target, cells: pd.Series, spelling: Spelling) -> Target:
     """The target of another file, read by the decisions made for this one."""
     column = target.column
     if isinstance(column, Labels):
-        return Target(target.name, target.task, read_labels(cells, spelling))
+        # Under data.categorical, a word such as NA is a class.
+        missing = MISSING_LABELS - {key.lower() for key in column.keys if key}
+        return Target(target.name, target.task, read_labels(cells, spelling, missing))
     number = Number(
         name=target.name,
         decimal=column.decimal,

@@ -22,6 +22,8 @@ MISSING_NUMBERS = MISSING_LABELS | {
     "#nv",
 }
 _WHOLE_NUMBER = re.compile(r"\+?(-?)0*(\d+)(?:[.,]0{1,2})?")
+# A comma before three digits may stand between thousands.
+_FRACTION = re.compile(r"(-?\d+)(?:\.|,(?!\d{3}$))(\d*[1-9])0*")
 
 
 class Spelling(BaseModel):
@@ -58,6 +60,13 @@ class Labels:
     @property
     def missing(self) -> np.ndarray:
         return np.array([not key for key in self.keys], bool)[self.codes]
+
+
+def value_key(key: str) -> str:
+    """One form for the keys that another program would hold as one value: `0.50` and `0,5`."""
+    if fraction := _FRACTION.fullmatch(key):
+        return f"{fraction[1]}.{fraction[2]}"
+    return {"true": "1", "false": "0"}.get(key, key)
 
 
 def as_text(cells: pd.Series) -> pd.Series:

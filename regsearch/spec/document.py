@@ -7,12 +7,12 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from charset_normalizer import from_bytes
 from ruamel.yaml import YAML
 from ruamel.yaml.error import YAMLError
 from ruamel.yaml.nodes import MappingNode, Node, ScalarNode, SequenceNode
 
 from regsearch.errors import InputError, did_you_mean
+from regsearch.spec.encodings import WESTERN, fitting_encodings
 from regsearch.spec.faults import Faults, Key, Place, dotted, shown
 from regsearch.spec.secrets import redact
 
@@ -20,8 +20,6 @@ MOST_BYTES = 256_000
 MOST_VALUES = 50_000
 MOST_DEPTH = 40
 
-# A study's few accented letters can't tell legacy code pages apart, so only the commonest is tried.
-_ENCODINGS = ["ascii", "utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32", "cp1252"]
 _CORE = "tag:yaml.org,2002:"
 _TEXT_TAGS = {_CORE + name for name in ("str", "timestamp", "value", "merge")}
 _VALUE_TAGS = {_CORE + name for name in ("null", "bool", "int", "float")}
@@ -70,11 +68,9 @@ def _read_text(path: Path) -> str:
         raise InputError(f"Can't read {path}: {error.strerror}.") from None
     if len(contents) > MOST_BYTES:
         raise InputError(f"{path}: a study or runner file may hold at most {MOST_BYTES:,} bytes.")
-    # Left on, the detector would take a table's `encoding:` for this file's own.
-    decoded = from_bytes(contents, cp_isolation=_ENCODINGS, preemptive_behaviour=False).best()
-    if decoded is None:
+    if not (fitting := fitting_encodings(contents, WESTERN)):
         raise InputError(f"{path}: is not text in a known encoding. Save it as UTF-8.")
-    return str(decoded)
+    return contents.decode(fitting[0]).removeprefix("\ufeff")
 
 
 def parse_yaml(

@@ -108,3 +108,51 @@ def test_other_output_formats(tmp_path):
 def test_a_schema_that_cannot_be_used(text, message):
     with pytest.raises(InputError, match=message):
         Schema.from_json(text)
+
+
+@pytest.mark.parametrize("last", ["average,3,5", "Very good indeed,,"])
+def test_a_last_row_with_a_known_label_is_no_total_or_footnote(load, encode, last):
+    ratings = np.resize(["poor", "average", "very good indeed"], 42)
+    frame = pd.DataFrame({"rating": ratings, "a": np.arange(42) % 5, "b": np.arange(42) % 7})
+    loaded = load(frame.assign(y=np.resize(["yes", "no"], 42)))
+    start = "rating,a,b\npoor,1,2\npoor,2,1\n"
+    assert len(encode(loaded, f"{start}{last}\n")) == 3
+    assert len(encode(loaded, f"{start}Total,3,3\n")) == 2
+
+
+def test_text_with_no_label_yet_is_no_footnote(load, encode):
+    texts = [f"film {number} was {word}" for number in range(20) for word in ("good", "bad")]
+    loaded = load(pd.DataFrame({"text": texts, "y": ["yes", "no"] * 20}), text="text")
+    x = encode(loaded, "text,y\ngood,\nbad,\nit was very good,\n")
+    assert x.sum(axis=1).tolist() == [1, 1, 2]
+
+
+def test_a_class_called_na_is_one_in_the_test_file_too(load, tmp_path):
+    frame = pd.DataFrame({"a": np.arange(40) * 1.5, "region": ["EU", "NA"] * 20})
+    (tmp_path / "later.csv").write_text("a,region\n1.5,NA\n2.5,EU\n3.5,NA\n4.5,?\n")
+    dataset = load(frame, categorical="region", test_path=tmp_path / "later.csv").dataset
+    assert [dataset.classes[y] for y in dataset.y[dataset.test]] == ["NA", "EU", "NA"]
+
+
+@pytest.mark.parametrize(
+    ("written", "again"),
+    [
+        (["0.50", "1.50", "2.25"], [0.5, 1.5, 2.25]),
+        (["0.5", "1.5", "2.25"], ["0,5", "1,50", "2,25"]),
+        (["True", "False", "False"], [1, 0, 0]),
+        (["1.10", "1.1", "1.1"], ["1.10", "1.1", "1.1"]),
+    ],
+)
+def test_labels_that_another_program_wrote_again_match_by_value(column, written, again):
+    x, loaded = column(written, categorical="v")
+    assert x[0].tolist() != x[1].tolist()
+    new = loaded.schema.encode(pd.DataFrame({"v": again, "other": 7}))
+    np.testing.assert_array_equal(new[:, :-1], x)
+
+
+def test_a_first_row_of_missing_values_is_no_row_of_units(load, encode):
+    rows = "a,b,y\nwithheld,withheld,no\n" + "".join(
+        f"{i % 7}.5,{i % 5}.5,{('yes', 'no')[i % 2]}\n" for i in range(39)
+    )
+    loaded = load(rows, target="y", missing="withheld")
+    assert len(loaded.dataset.y) == len(encode(loaded, rows)) == 40
