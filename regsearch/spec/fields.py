@@ -69,7 +69,7 @@ def _seconds(value: Any) -> float | None:
 
 
 def _names(value: Any) -> Any:
-    return () if value is None else (value,) if isinstance(value, str | int) else value
+    return () if value is None else (value,) if isinstance(value, str | int | float) else value
 
 
 Number = BeforeValidator(_not_boolean)

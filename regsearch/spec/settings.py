@@ -63,7 +63,16 @@ OWNED = {
 }
 
 # What the data decides for a built-in module, unless the data comes from a user's class.
-FROM_DATA = ("in_features", "in_channels", "out_features", "task")
+FROM_DATA: dict[ModelKind, tuple[str, ...]] = {
+    "mlp": ("in_features", "out_features", "task", "numeric"),
+    "convnet": ("in_channels", "out_features", "task"),
+}
+# Their other arguments that a study sets itself, each with what to do instead.
+_MODEL_OWNED = {
+    "patience": "give it as 'train.patience'",
+    "seed": "give `seed` at the top level",
+    **dict.fromkeys(("include", "exclude"), "only your own module's layers can be chosen"),
+}
 MODEL_NAMES: dict[ModelKind, str] = {"mlp": "regsearch.MLP", "convnet": "regsearch.ConvNet"}
 _MEANT_OFF = ("no", "none", "false")
 _SYNONYMS = {
@@ -93,8 +102,11 @@ def train_key_fault(name: Any) -> str | None:
 def model_key_fault(name: Any, model: ModelKind) -> str | None:
     """Why the built-in module takes no such argument, if it doesn't."""
     table = KNOBS | ARGUMENTS
-    if name in FROM_DATA:
-        return "comes from the data; remove it."
+    if name in FROM_DATA[model]:
+        hint = {"task": "set data.task", "numeric": "see data.numeric"}.get(name, "remove it")
+        return f"comes from the data; {hint}."
+    if name in _MODEL_OWNED:
+        return f"is set by the study: {_MODEL_OWNED[name]}."
     if name in table:
         return None if model in table[name].models else f"doesn't apply to {MODEL_NAMES[model]}."
     name = _SYNONYMS.get(name, name)

@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal
 from pydantic import BaseModel, ConfigDict, Field
 
 from regsearch.spec.fields import Count, Duration, Names, Number
-from regsearch.spec.space import Space, leaves
+from regsearch.spec.space import Choice, Fixed, Space, leaves
 
 # What a stack understands under `train`. Any other Trainer argument needs a Trainer.
 STACK_SETTINGS = {"max_epochs", "batch_size", "patience", "precision", "gradient_clip_val"}
@@ -157,10 +157,14 @@ class StudySpec(Record):
     @property
     def stacks(self) -> bool:
         """Whether trials train as one batched network, not each in a Trainer."""
-        searched = {key[6:] for key in leaves(self.search or {}) if key.startswith("train.")}
+        space = leaves(self.search or {})
+        searched = {key[6:] for key in space if key.startswith("train.")}
+        precision = space.get("train.precision", Fixed(self.train.trainer.get("precision")))
+        choices = precision.values if isinstance(precision, Choice) else ()
+        precisions = (precision.value,) if isinstance(precision, Fixed) else choices
         return (
             self.built_in == "mlp"
             and self.data.class_path is None
             and searched | self.train.trainer.keys() <= STACK_SETTINGS
-            and self.train.trainer.get("precision") in (None, *STACK_PRECISIONS)
+            and all(each in (None, *STACK_PRECISIONS) for each in precisions)
         )

@@ -150,7 +150,7 @@ def _model(raw: Any, data: DataSpec, faults: Faults) -> tuple[Import, ModelKind 
     given["init_args"] = arguments = _arguments(given, key, faults)
     if built_in:
         for argument, value in arguments.items():
-            if argument in FROM_DATA and data.class_path is not None:
+            if argument in FROM_DATA[built_in] and data.class_path is not None:
                 continue
             fault = model_key_fault(argument, built_in)
             if not fault:

@@ -157,6 +157,11 @@ def test_one_error_lists_every_mistake_with_its_place(write):
         ("model: src.Net", "max_epochs: is required"),
         ("model: {init_args: {widht: 3}}", "'width'"),
         ("model: {init_args: {in_features: 3}}", "comes from the data"),
+        ("model: {init_args: {numeric: [0]}}", "comes from the data; see data.numeric"),
+        ("model: {init_args: {task: regression}}", "set data.task"),
+        ("model: {init_args: {in_channels: 3}}", "not an argument of regsearch.MLP"),
+        ("model: {init_args: {patience: 3}}", "'train.patience'"),
+        ("model: {init_args: {seed: 3}}", "at the top level"),
         ("model: {init_args: {dropout: 1}}", "below 1"),
         ("model: {init_args: {class_weight: heavy}}", "balanced"),
         ("model: {init_args: {l1: 0.1}}\nsearch: {l1: [0, 1]}", "also fixed"),
@@ -215,3 +220,13 @@ def test_loading_imports_nothing_heavy(write):
     )
     root = Path(__file__).parents[2]
     subprocess.run([sys.executable, "-c", code, write(TABLE)], check=True, cwd=root)
+
+
+def test_a_searched_precision_stacks_only_if_a_stack_has_each():
+    assert load_study(IRIS | {"search": {"train.precision": [32, "bf16-mixed"]}}).stacks
+    assert not load_study(IRIS | {"search": {"train.precision": [32, 64]}}).stacks
+    assert not load_study(IRIS | {"search": {"train.precision": "16-mixed"}}).stacks
+
+
+def test_one_missing_code_needs_no_list():
+    assert load_study(IRIS, ["data.missing=-9.5"]).data.missing == ("-9.5",)
