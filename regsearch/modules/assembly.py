@@ -60,7 +60,13 @@ def assemble(spec: StudySpec, params: Mapping[str, Any], shape: Shape | None) ->
     given, settings = dict(model.init_args), {}
     knobs = {name: value for name, value in params.items() if name in KNOBS and value is not None}
     chosen: dict[str, Any] = {name: list(patterns) for name, patterns in spec.layers if patterns}
+    if isinstance(target, type) and issubclass(target, MLP) and params.get("model.depth") == 0:
+        # A search over depth may draw these for a linear model, which has nowhere to put them.
+        for name in ("dropout", "norm"):
+            given.pop(name, None)
+            knobs.pop(name, None)
     if spec.built_in:
+        given = {"task": spec.data.task} | given
         given = {name: value for name, value in given.items() if value is not None}
         given, knobs, chosen = given | knobs | chosen, {}, {}
     elif isinstance(target, type) and issubclass(target, RegularizedModule):
@@ -79,6 +85,8 @@ def assemble(spec: StudySpec, params: Mapping[str, Any], shape: Shape | None) ->
             "numeric": shape.numeric,
             "input_scaling": scaling,
         } | settings
+    elif spec.data.task and not spec.built_in:
+        settings = {"task": spec.data.task} | settings
     module.configure_knobs(**settings | chosen | knobs)
     return Assembly(module, None)
 

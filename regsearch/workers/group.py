@@ -99,7 +99,7 @@ class Group:
                 seat.slots, rank_environments(seat, os.environ), strict=True
             ):
                 process = Process(
-                    environment=environment,
+                    environment=environment | {"REGSEARCH_SCRATCH": str(scratch)},
                     log=log_folder
                     / (f"{name}.rank{slot.rank}.log" if slot.rank else f"{name}.log"),
                     warden=warden,

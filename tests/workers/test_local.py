@@ -235,3 +235,13 @@ def test_the_real_worker_gets_ready(drive):
     worker = driver.ready()
     driver.pool.send(worker, "not a request")
     assert driver.event(worker) == Idle()
+
+
+def test_a_killed_workers_scratch_files_go_with_the_pool(drive):
+    driver = drive()
+    worker = driver.ready()
+    folder = Path(driver.ask(worker, lambda *_: os.environ["REGSEARCH_SCRATCH"]))
+    (folder / "fit").mkdir()
+    driver.pool.replace(worker)
+    driver.pool.close()
+    assert not folder.exists()

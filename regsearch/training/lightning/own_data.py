@@ -1,14 +1,11 @@
 """Data from `data.class_path`: set up once under the study's seed, and kept between trials."""
 
 import copy
-import tempfile
 from collections.abc import Callable, Iterator, Mapping
 from functools import cached_property, partial
-from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from filelock import FileLock
 from torch.utils.data import Dataset
 
 from regsearch.errors import InputError
@@ -16,8 +13,10 @@ from regsearch.modules.patching import overrides
 from regsearch.modules.preprocessing import training_sample
 from regsearch.modules.shape import Shape
 from regsearch.spec.build import build
+from regsearch.spec.seeds import derive_seed
 from regsearch.spec.study import StudySpec
-from regsearch.training.lightning.seeds import derive, seeded
+from regsearch.training.lightning.scratch import prepare_once
+from regsearch.training.lightning.seeds import seeded
 
 LOADER_HOOKS = ("train_dataloader", "val_dataloader", "test_dataloader")
 TRANSFER_HOOKS = ("on_before_batch_transfer", "transfer_batch_to_device", "on_after_batch_transfer")
@@ -25,20 +24,6 @@ TRANSFER_HOOKS = ("on_before_batch_transfer", "transfer_batch_to_device", "on_af
 
 def _has(owner: Any, hook: str) -> bool:
     return hasattr(owner, hook) and overrides(owner, hook)
-
-
-def prepare_once(owner: Any, job_id: str, *, again: bool = False) -> bool:
-    """Call `prepare_data` unless a worker on this machine has. Says whether it was called."""
-    if not _has(owner, "prepare_data"):
-        return False
-    name = f"regsearch-{job_id}-{derive(type(owner).__qualname__):08x}"
-    done = Path(tempfile.gettempdir(), f"{name}.prepared")
-    with FileLock(done.with_name(f"{name}.lock")):
-        if done.exists() and not again:
-            return False
-        owner.prepare_data()
-        done.touch()
-    return True
 
 
 def carrier(lightning: ModuleType, hooks: Mapping[str, Callable[..., Any]]) -> Any:
@@ -50,7 +35,9 @@ def carrier(lightning: ModuleType, hooks: Mapping[str, Callable[..., Any]]) -> A
 
 class OwnData:
     def __init__(self, spec: StudySpec, job_id: str) -> None:
-        self.seed, self.task, self.job_id = spec.seed, spec.data.task, job_id
+        self.seed, self.job_id = spec.seed, job_id
+        # Only `shape` reads this, and only for a built-in module.
+        self.task = spec.model.init_args.get("task") or spec.data.task
         with seeded(self.seed):
             made = build(spec.data, spec.import_root)
         self.source: Any = made if hasattr(made, "train_dataloader") else None
@@ -134,7 +121,7 @@ class OwnData:
         for loader in _flattened(loaders):
             for holder in (loader, getattr(loader, "sampler", None)):
                 if hasattr(generator := getattr(holder, "generator", None), "manual_seed"):
-                    generator.manual_seed(derive(seed, trainer.current_epoch))  # type: ignore[union-attr]
+                    generator.manual_seed(derive_seed(seed, trainer.current_epoch))  # type: ignore[union-attr]
         return loaders
 
 

@@ -11,9 +11,9 @@ from torch import Tensor
 from regsearch.data.dataset import Dataset
 from regsearch.modules.shape import Shape, scaled
 from regsearch.regularizers.input_scaling import InputScaler, sample_stride
+from regsearch.spec.seeds import derive_seed
 from regsearch.stack.schedule import batch_edges
 from regsearch.training.feed import RUN_VALUES, Rows
-from regsearch.training.lightning.seeds import derive
 from regsearch.training.messages import Slot
 
 
@@ -97,7 +97,7 @@ class Batches:
     def __iter__(self) -> Iterator[tuple[Tensor, Tensor]]:
         order = self.rows
         if self.seed is not None:
-            generator = torch.Generator().manual_seed(derive(self.seed, "order", self.epoch))
+            generator = torch.Generator().manual_seed(derive_seed(self.seed, "order", self.epoch))
             order = order[torch.randperm(len(order), generator=generator).to(order.device)]
         order = order[self.share]
         run = max(1, RUN_VALUES // (self.batch_size * self.data.rows.features))

@@ -8,7 +8,7 @@ from torch import Tensor
 from regsearch.modules.assembly import load_weights
 from regsearch.spec.build import with_params
 from regsearch.training.lightning.ranks import mean_over_ranks
-from regsearch.training.lightning.tally import require, scalars, without_forks
+from regsearch.training.lightning.tally import logged_so_far, require, without_forks
 from regsearch.training.lightning.workbench import Workbench
 
 
@@ -45,7 +45,7 @@ def totals_on_test(
         use_distributed_sampler=False,
     ) as (rig, _):
         rig.trainer.validate(rig.module, datamodule=rig.datamodule, verbose=False)
-        logged = scalars(rig.trainer.callback_metrics)
+        logged = logged_so_far(rig.trainer)
     totals = mean_over_ranks(without_forks(logged, spec.objective.metric), bench.slot)
     require(spec.objective.metric, totals)
     return totals

@@ -1,16 +1,11 @@
 """Seeding the global generators, which are the ones that a user's code draws from."""
 
 import random
-import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 
 import numpy as np
 import torch
-
-
-def derive(*parts: object) -> int:
-    return zlib.crc32(" ".join(map(str, parts)).encode())
 
 
 def seed_all(seed: int) -> None:

@@ -21,6 +21,11 @@ def scalars(metrics: Mapping[str, Any]) -> dict[str, float]:
     }
 
 
+def logged_so_far(trainer: Any) -> dict[str, float]:
+    """By `self.log` or, since the last call, straight to the logger."""
+    return trainer.logger.take() | scalars(trainer.callback_metrics)
+
+
 def without_forks(metrics: Mapping[str, float], objective: str) -> dict[str, float]:
     """Lightning adds two more names for a metric that is logged both by step and by epoch."""
     forks = {f"{name}_{level}" for name in metrics for level in ("step", "epoch")} - {objective}
@@ -67,7 +72,7 @@ class Tally:
 
     def take(self, trainer: Any, *, epoch_ended: bool, objective: str) -> dict[str, float]:
         """Everything logged since the last call. `settle` comes first."""
-        found = scalars(trainer.callback_metrics)
+        found = logged_so_far(trainer)
         for name, (total, count) in self.sums.items():
             # At an epoch's end, Lightning's own value is exact where it keeps one.
             if not (epoch_ended and f"{name}_epoch" in found):

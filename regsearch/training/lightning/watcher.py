@@ -12,9 +12,10 @@ from torch import Tensor
 
 from regsearch.errors import InputError
 from regsearch.modules.assembly import weights_of
+from regsearch.spec.seeds import derive_seed
 from regsearch.spec.study import StudySpec
 from regsearch.training.lightning.ranks import gather, mean_over_ranks
-from regsearch.training.lightning.seeds import derive, seed_all
+from regsearch.training.lightning.seeds import seed_all
 from regsearch.training.lightning.tally import Tally, require
 from regsearch.training.messages import Channel, Ending, Progress, Slot, Snapshot, Train, Verdict
 
@@ -74,7 +75,10 @@ class Watcher:
 
     def _seed_epoch(self) -> None:
         """Each epoch has a seed of its own, so that a resumed fit draws what it would have."""
-        seed_all(derive(self.request.seed, int(self.course.epochs), self.slot.rank))
+        seed_all(derive_seed(self.request.seed, int(self.course.epochs), self.slot.rank))
+
+    def on_sanity_check_end(self, trainer: Any, module: Any) -> None:
+        trainer.logger.take()
 
     def on_train_start(self, trainer: Any, module: Any) -> None:
         for step, metrics in enumerate(self.course.curve, 1):

@@ -13,10 +13,8 @@ from types import ModuleType
 from typing import Any
 
 import torch
-from pytorch_lightning.loggers.logger import DummyLogger
 
 from regsearch.data.store import open_dataset
-from regsearch.errors import InputError
 from regsearch.modules.assembly import assemble, lightning_of
 from regsearch.modules.layers import is_ours
 from regsearch.modules.patching import overrides
@@ -24,8 +22,10 @@ from regsearch.modules.shape import Shape
 from regsearch.regularizers.input_scaling import InputScaler
 from regsearch.spec.build import build, with_params
 from regsearch.spec.study import StudySpec
-from regsearch.training.lightning.own_data import OwnData, carrier, prepare_once
+from regsearch.training.lightning.logger import Recorder
+from regsearch.training.lightning.own_data import OwnData, carrier
 from regsearch.training.lightning.row_data import Batches, RowData
+from regsearch.training.lightning.scratch import prepare_once, scratch_folder
 from regsearch.training.lightning.seeds import seed_all
 from regsearch.training.messages import Job, Slot
 
@@ -61,11 +61,6 @@ class Workbench:
     def __init__(self, job: Job, slot: Slot) -> None:
         self.job, self.slot = job, slot
         self.rows = RowData(open_dataset(job.dataset), slot) if job.dataset else None
-        if self.rows is None and job.spec.train.batch_size is not None:
-            raise InputError(
-                "train.batch_size can't reach loaders that your own class makes; pass it under "
-                "data.init_args."
-            )
         self._own_data: dict[str, OwnData] = {}
         self._frozen = False
         for message in _UNWANTED_ADVICE:
@@ -115,7 +110,7 @@ class Workbench:
         module, lightning = assembly.module, lightning_of(assembly.module)
         callback = as_checkpoint(mixin, lightning)(*arguments)
         ours = [assembly.regularize, callback] if assembly.regularize else [callback]
-        with tempfile.TemporaryDirectory(prefix="regsearch-fit-") as root:
+        with tempfile.TemporaryDirectory(prefix="regsearch-fit-", dir=scratch_folder()) as root:
             trainer = self._trainer(spec, lightning, ours, root, options)
             if overrides(module, "prepare_data"):
                 module.trainer = trainer
@@ -176,7 +171,7 @@ class Workbench:
             strategy=strategy,
             plugins=plugins,
             callbacks=callbacks + ours,
-            logger=_Silence(root),
+            logger=Recorder(root),
             default_root_dir=root,
             enable_progress_bar=False,
             enable_model_summary=False,
@@ -188,20 +183,6 @@ class Workbench:
 
 
 _DISPLAYS = ("ProgressBar", "ModelSummary")
-
-
-class _Silence(DummyLogger):
-    """Modules and callbacks may call on `self.logger`; what they log reaches us another way."""
-
-    def __init__(self, root: str) -> None:
-        super().__init__()
-        self._root = root
-
-    @property
-    def save_dir(self) -> str:
-        return self._root
-
-    log_dir = save_dir
 
 
 @cache
@@ -216,6 +197,6 @@ def _listed(value: Any) -> list[Any]:
 
 
 def _shape_from(data: OwnData | None, spec: StudySpec) -> Shape | None:
-    given = spec.model.init_args
-    told = "out_features" in given and ("in_features" in given or "in_channels" in given)
+    sizes = ("in_channels" if spec.built_in == "convnet" else "in_features", "out_features")
+    told = all(spec.model.init_args.get(name) is not None for name in sizes)
     return data.shape if data and spec.built_in and not told else None

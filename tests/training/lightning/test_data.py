@@ -1,10 +1,15 @@
+import inspect
 from dataclasses import replace
+from pathlib import Path
 
 import pytest
 import torch
 from torch.utils.data import DataLoader, TensorDataset
 
+import regsearch
 from regsearch.errors import InputError
+from regsearch.knobs import ARGUMENTS
+from regsearch.spec.settings import FROM_DATA
 from regsearch.training.lightning.row_data import Batches, RowData
 from regsearch.training.lightning.runner import LightningRunner
 from regsearch.training.messages import Score, Slot
@@ -108,3 +113,43 @@ def test_ranks_share_out_every_row_in_as_many_batches_each(desk, rows):
     batches = [y.tolist() for share in shares for _, y in share]
     assert min(map(len, batches)) > 1
     assert sorted(row for batch in batches for row in batch) == list(range(rows))
+
+
+@pytest.mark.parametrize(("kind", "name"), [("mlp", "MLP"), ("convnet", "ConvNet")])
+def test_the_study_file_knows_every_argument_of_a_built_in_module(kind, name):
+    parameters = set(inspect.signature(getattr(regsearch, name)).parameters)
+    assert parameters - {*ARGUMENTS, "patience", "seed", "knobs"} == set(FROM_DATA[kind])
+
+
+def float_loaders(*shape):
+    y = (torch.arange(24 * max(shape, default=1)) % 2).float().view(24, *shape)
+    return (DataLoader(TensorDataset(torch.randn(24, 4), y), 12),) * 2
+
+
+def test_the_task_counts_whether_or_not_the_sizes_are_given(desk):
+    data = {"class_path": lambda: float_loaders(3), "task": "regression"}
+    given = {"in_features": 4, "out_features": 3, "numeric": [0, 1]}
+    saved = desk("regsearch.MLP", given, data=data).train().checkpoint["hyper_parameters"]
+    assert (saved["task"], saved["numeric"]) == ("regression", [0, 1])
+    network = {"network": torch.nn.Linear(4, 3)}
+    assert (
+        "val_rmse"
+        in desk("regsearch.RegularizedModule", network, data=data).train().progress[0].metrics[7]
+    )
+    study = desk("regsearch.MLP", {"task": "classification"}, data={"class_path": float_loaders})
+    assert study.train().checkpoint["hyper_parameters"]["out_features"] == 2
+
+
+def test_pools_on_one_machine_prepare_once_and_keep_to_their_scratch(desk, tmp_path, monkeypatch):
+    class Onlooker: ...
+
+    log = tmp_path / "events"
+    study = desk(CNN, data={"class_path": Images, "init_args": {"log": str(log)}})
+    for pool in ("regsearch-a", "regsearch-b"):
+        (tmp_path / pool).mkdir()
+        monkeypatch.setenv("REGSEARCH_SCRATCH", str(tmp_path / pool))
+        study.runner = LightningRunner(None, study.job, Slot())
+        with study.runner.bench.rig({}, Onlooker, [], weights_seed=0, order_seed=0) as (rig, _):
+            assert Path(rig.trainer.default_root_dir).parent == tmp_path / pool
+    assert log.read_text().count("prepare") == 1
+    assert {path.name for path in tmp_path.iterdir()} == {"events", "regsearch-a", "regsearch-b"}

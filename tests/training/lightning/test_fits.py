@@ -160,3 +160,23 @@ def test_l1_reports_zeros_and_input_norms(desk):
         owner.curve("sparsity")[owner.finished.best_step - 1]
     )
     assert owner.finished.input_norms.shape == (5,)
+
+
+def test_what_is_sent_straight_to_the_logger_is_recorded(desk):
+    class Direct(Callback):
+        def on_train_batch_end(self, trainer, module, outputs, batch, batch_idx):
+            module.logger.log_metrics({"direct": torch.tensor(batch_idx)}, step=batch_idx)
+
+        def on_validation_epoch_end(self, trainer, module):
+            value = 99 if trainer.sanity_checking else trainer.current_epoch
+            module.logger.log_metrics({"late": value})
+
+    study = scripted(desk, [3, 2, 1], callbacks=[Direct()], num_sanity_val_steps=1)
+    owner = study.train()
+    assert (owner.curve("direct"), owner.curve("late")) == ([1.5] * 3, [0, 1, 2])
+
+
+def test_a_search_may_take_depth_to_zero_with_dropout_and_norm_on(desk):
+    study = desk("regsearch.MLP", {"norm": "batch"})
+    curve = study.train({"model.depth": 0, "dropout": 0.3}).curve()
+    assert curve == desk("regsearch.MLP", {"depth": 0}).train().curve()
