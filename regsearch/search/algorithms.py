@@ -1,7 +1,6 @@
 """The sampler and the pruner that a study names."""
 
 import inspect
-import zlib
 from typing import Any
 
 import optuna
@@ -11,11 +10,8 @@ from optuna.samplers import BaseSampler
 from regsearch.errors import InputError
 from regsearch.search.pruner import RungPruner
 from regsearch.spec.build import build, resolve
+from regsearch.spec.seeds import derive_seed
 from regsearch.spec.study import Import, StudySpec
-
-
-def derive_seed(*parts: object) -> int:
-    return zlib.crc32(repr(parts).encode()) >> 1
 
 
 def make_sampler(spec: StudySpec, *, trials_so_far: int) -> BaseSampler:

@@ -14,7 +14,6 @@ from typing import Any, Literal
 import numpy as np
 
 from regsearch.results.summary import Candidate, Confirmed
-from regsearch.search.algorithms import derive_seed
 from regsearch.search.baseline import active_knobs, baseline_settings, without
 from regsearch.search.crew import Crew
 from regsearch.search.ensemble import select
@@ -24,6 +23,7 @@ from regsearch.search.plan import Plan
 from regsearch.search.shelf import Shelf, Trained
 from regsearch.search.stacking import Stacking
 from regsearch.search.statistics import row_losses, scorer
+from regsearch.spec.seeds import derive_seed
 from regsearch.training.messages import Failed, Finished, Fit
 
 # The finish makes about this many fits for each trial of the search.

@@ -8,13 +8,14 @@ from typing import Any
 
 from regsearch.errors import InputError, StudyError
 from regsearch.results.summary import Candidate
-from regsearch.search.algorithms import derive_seed, rungs_of
+from regsearch.search.algorithms import rungs_of
 from regsearch.search.crew import Crew, Task
 from regsearch.search.fitting import Attempt, Sponsor
 from regsearch.search.ledger import REPEATS, Ledger
 from regsearch.search.plan import Plan
 from regsearch.search.shelf import Shelf
 from regsearch.search.stacking import Stacking
+from regsearch.spec.seeds import derive_seed
 from regsearch.training.messages import Failed, Finished, Fit
 
 # A sampler that learns gets at least this many waves, each of at least so many trials.

@@ -17,6 +17,7 @@ from regsearch.spec.seeds import derive_seed
 from regsearch.spec.study import StudySpec
 from regsearch.training.lightning.scratch import prepare_once
 from regsearch.training.lightning.seeds import seeded
+from regsearch.training.lightning.tensor_loader import quickened
 
 LOADER_HOOKS = ("train_dataloader", "val_dataloader", "test_dataloader")
 TRANSFER_HOOKS = ("on_before_batch_transfer", "transfer_batch_to_device", "on_after_batch_transfer")
@@ -122,7 +123,7 @@ class OwnData:
             for holder in (loader, getattr(loader, "sampler", None)):
                 if hasattr(generator := getattr(holder, "generator", None), "manual_seed"):
                     generator.manual_seed(derive_seed(seed, trainer.current_epoch))  # type: ignore[union-attr]
-        return loaders
+        return quickened(loaders)
 
 
 def _nothing(stage: str | None = None) -> None:
