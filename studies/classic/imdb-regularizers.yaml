@@ -1,0 +1,21 @@
+# No regularizer, against L2, against dropout.
+#   regsearch run studies/classic/imdb-regularizers.yaml --set data.path=imdb.csv.gz
+# Needs the 50,000 reviews of Maas et al. 2011 (https://ai.stanford.edu/~amaas/data/sentiment/)
+# as one csv with the columns `text` and `label`; docs/experiments.md shows how to make it.
+data:
+  path: imdb.csv.gz
+  target: label
+  text: text
+  vocabulary: 10000
+  split: {test: 0.5, validation: 0.2, folds: 1}
+model:
+  init_args: {width: 16, depth: 2, lr: 1e-3}
+search:
+  regularizer:
+    one_of:
+      l2: [off, 0.001]
+      dropout: 0.5
+train: {max_epochs: 20, batch_size: 512, patience: null}
+sampler: grid
+pruner: none
+finish: false
