@@ -135,11 +135,11 @@ def held_out_section(summary: Summary) -> Section | None:
     ]
     note = "Scored once, after every choice was made."
     if "baseline" in test:
-        note += " best.ckpt is one network, while the baseline is averaged over its fresh seeds"
-        note += " and folds." if summary.folds > 1 else "."
+        note += " best.ckpt's score is one network's, while the baseline's is a mean over fresh seeds"
+        note += ", each an average of its folds' networks." if summary.folds > 1 else "."
     if verdict := summary.verdict:
         note += (
-            f" The verdict compares like with like: averaged in the same way, the winner's "
+            f" The verdict compares like with like: scored in the same way, the winner's "
             f"{printable(verdict.metric)} is {number(verdict.ours, 4)}. "
             f"Its interval is from {_OVER[verdict.over]}."
         )

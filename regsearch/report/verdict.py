@@ -143,8 +143,8 @@ def _gain(summary: Summary, best: Candidate) -> list[str]:
     if summary.baseline is None:
         return [
             f"Its {printable(summary.objective.metric)} of {number(best.value, 4)} is the best of "
-            f"the search, so it is partly luck. It was not compared with {other}, "
-            "and no gain is claimed."
+            f"the search, so it is partly luck. With no finish, it was not tested against "
+            "a baseline, and no gain is claimed."
         ]
     if verdict is None:
         reason = "The test rows gave no comparison" if summary.test else "There is no test set"

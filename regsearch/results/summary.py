@@ -108,7 +108,7 @@ class Summary(BaseModel):
     # Metrics on the test rows, such as `loss` and `accuracy`, of "best" (best.ckpt), "ensemble"
     # and "baseline". None if there are no test rows, or no finish.
     test: dict[str, dict[str, float]] | None = None
-    # The winner against the baseline, both averaged over the same folds and fresh seeds.
+    # The winner against the baseline: mean scores over the same fresh seeds, with folds bagged.
     verdict: Comparison | None = None
     # The winner against always predicting the training rows' mean, or their class shares.
     skill: Comparison | None = None

@@ -1,6 +1,6 @@
 """Scores of predictions, and how sure we are that one model beats another."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 
 import numpy as np
 
@@ -63,9 +63,15 @@ def compare_rows(
     task: str,
     blocks: np.ndarray | None,
 ) -> Comparison:
-    """A paired bootstrap of two models' predictions for the same rows."""
+    """A paired bootstrap, over rows and seeds, of two models' (seeds, rows, outputs)."""
     score = scorer(objective, task)
-    first, second = score(ours, y), score(theirs, y)
+    pairs = [
+        (score(first, y), score(second, y)) for first, second in zip(ours, theirs, strict=True)
+    ]
+
+    def means(seeds: Iterable[int], rows: np.ndarray | slice) -> list[float]:
+        return list(np.mean([[side(rows) for side in pairs[seed]] for seed in seeds], axis=0))
+
     chance = np.random.default_rng(0)
     units = np.arange(len(y)) if blocks is None else np.unique(blocks, return_inverse=True)[1]
     count, rows, gains = units.max() + 1, np.arange(len(y)), []
@@ -73,11 +79,11 @@ def compare_rows(
         drawn = chance.integers(count, size=count)
         if blocks is not None:
             drawn = rows.repeat(np.bincount(drawn, minlength=count)[units])
-        gains.append(_gain(objective, first(drawn), second(drawn)))
+        gains.append(_gain(objective, *means(chance.integers(len(pairs), size=len(pairs)), drawn)))
     interval = np.quantile(gains, [0.025, 0.975]) if count >= FEWEST_UNITS else None
-    everything = slice(None)
+    first, second = means(range(len(pairs)), slice(None))
     over = "rows" if blocks is None else "blocks"
-    return _comparison(objective, first(everything), second(everything), interval, over)
+    return _comparison(objective, first, second, interval, over)
 
 
 def compare_seeds(

@@ -1,12 +1,13 @@
 """The test rows, scored once, after every choice has been made."""
 
 import math
-from collections.abc import Callable, Sequence
-from functools import partial
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
+from regsearch.data.dataset import Dataset
 from regsearch.results.summary import Comparison
 from regsearch.search.crew import Crew, Question
 from regsearch.search.finish import Choices
@@ -15,122 +16,104 @@ from regsearch.search.shelf import Trained
 from regsearch.search.statistics import compare_rows, compare_seeds, row_losses
 from regsearch.training.messages import Score, Scored
 
-Blend = Sequence[tuple[Trained, float]]
+
+@dataclass(frozen=True)
+class _Model:
+    """Fits whose predictions are averaged with these weights, each over its first `folds`."""
+
+    blend: Sequence[tuple[Trained, float]]
+    folds: int | None = None
+
+    @property
+    def key(self) -> Hashable:
+        return tuple((trained.file, weight) for trained, weight in self.blend), self.folds
+
+    def request(self) -> Score:
+        checkpoints: list[bytes] = []
+        weights: list[float] = []
+        for trained, weight in self.blend:
+            each = trained.checkpoints()[: self.folds]
+            checkpoints += each
+            weights += [weight / len(each)] * len(each)
+        return Score(0, self.blend[0][0].candidate.params, tuple(checkpoints), tuple(weights))
 
 
 def judge(plan: Plan, crew: Crew, choices: Choices) -> dict[str, Any]:
     """The fields of `Summary` that come from the test rows."""
     winner, baseline = choices.winner, choices.baseline
-    # Models are compared on the same seeds, or not at all.
-    groups = {"winner": winner.fresh}
-    if baseline:
-        groups["baseline"] = baseline.fresh
-    for knob, trained in choices.ablations.items():
-        groups[f"without {knob}"] = trained
-        groups[f"winner on {len(trained)}"] = winner.fresh[: len(trained)]
-    groups = {name: group for name, group in groups.items() if group}
-    score = _score_rows if plan.predicts_rows else _score_totals
-    test, compare_any = score(plan, crew, choices, groups)
+    # Each seed is scored alone. Averaging their predictions would judge an ensemble, and flatter
+    # whichever setting varies more from seed to seed.
+    fits = {"winner": winner.fresh, "baseline": baseline.fresh if baseline else ()}
+    fits |= {f"without {knob}": trained for knob, trained in choices.ablations.items()}
+    models = {name: [_Model([(fit, 1.0)]) for fit in seeds] for name, seeds in fits.items()}
+    models["best"] = [_Model([(choices.final, 1.0)], folds=1)]
+    models["ensemble"] = [_Model(choices.ensemble)] if choices.ensemble else []
+    scored = _ask(crew, models)
+    if plan.dataset and plan.predicts_rows:
+        scored["guess"] = [_guess(plan.dataset)] * len(winner.fresh)
 
-    # JSON has no NaN or infinity, so a score that is either counts as not measured.
     def compare(ours: str, theirs: str) -> Comparison | None:
-        found = compare_any(ours, theirs)
+        # Models are compared on the same seeds, or not at all.
+        seeds = min(len(scored[ours]), len(scored.get(theirs, ())))
+        found = _compare(plan, scored[ours][:seeds], scored[theirs][:seeds]) if seeds else None
+        # JSON has no NaN or infinity, so a score that is either counts as not measured.
         return found if found and math.isfinite(found.gain) else None
 
-    won = baseline is not None and winner is not baseline
+    reported = [name for name in ("best", "ensemble", "baseline") if scored[name]]
+    worth = {knob: compare("winner", f"without {knob}") for knob in choices.ablations}
     return {
-        "test": {
-            name: {metric: value for metric, value in test[name].items() if math.isfinite(value)}
-            for name in ("best", "ensemble", "baseline")
-            if name in test
-        },
-        "verdict": compare("winner", "baseline") if won else None,
+        "test": {name: _mean_metrics(plan, scored[name]) for name in reported},
+        "verdict": None if winner is baseline else compare("winner", "baseline"),
         "skill": compare("winner", "guess"),
         "ensemble_gain": compare("ensemble", "best"),
-        "worth": {
-            knob: worth
-            for knob, trained in choices.ablations.items()
-            if (worth := compare(f"winner on {len(trained)}", f"without {knob}"))
-        },
+        "worth": {knob: found for knob, found in worth.items() if found},
     }
 
 
-def _request(blend: Blend, folds: int | None) -> Score:
-    checkpoints: list[bytes] = []
-    weights: list[float] = []
-    for trained, weight in blend:
-        each = trained.checkpoints()[:folds]
-        checkpoints += each
-        weights += [weight / len(each)] * len(each)
-    return Score(0, blend[0][0].candidate.params, tuple(checkpoints), tuple(weights))
-
-
-def _ask(crew: Crew, blends: dict[Any, Blend]) -> dict[Any, Scored]:
-    """ "best" is one network; any other blend averages all its folds."""
+def _ask(crew: Crew, models: dict[str, list[_Model]]) -> dict[str, list[Scored]]:
     questions = {
-        name: Question("scoring test rows", partial(_request, blend, 1 if name == "best" else None))
-        for name, blend in blends.items()
+        model.key: Question("scoring test rows", model.request)
+        for seeds in models.values()
+        for model in seeds
     }
     crew.work(list(questions.values()))
-    return {name: q.answer for name, q in questions.items() if isinstance(q.answer, Scored)}
+    answers = {key: q.answer for key, q in questions.items() if isinstance(q.answer, Scored)}
+    return {name: [answers[model.key] for model in seeds] for name, seeds in models.items()}
 
 
-Scores = tuple[dict[str, dict[str, float]], Callable[[str, str], Comparison | None]]
-
-
-def _score_rows(
-    plan: Plan, crew: Crew, choices: Choices, groups: dict[str, Sequence[Trained]]
-) -> Scores:
-    dataset = plan.dataset
-    assert dataset is not None
-    blends: dict[str, Blend] = {"best": [(choices.final, 1.0)]}
-    if choices.ensemble:
-        blends["ensemble"] = choices.ensemble
-    blends |= {name: [(t, 1 / len(group)) for t in group] for name, group in groups.items()}
-    scored = _ask(crew, blends)
-    y, seen = dataset.y[dataset.test], dataset.y[dataset.development]
-    predictions = {name: np.asarray(answer.predictions) for name, answer in scored.items()}
-    test = {
-        name: {"loss": float(row_losses(predictions[name], y, dataset.task).mean())} | answer.totals
-        for name, answer in scored.items()
-    }
+def _guess(dataset: Dataset) -> Scored:
+    """The mean, or the class shares, of the other rows."""
+    seen = dataset.y[dataset.development]
     if dataset.task == "classification" and seen.ndim == 1:
         guess = np.bincount(seen, minlength=dataset.out_features) / len(seen)
     else:
         guess = seen.mean(0)
-    predictions["guess"] = np.tile(guess, (len(y), 1))
-
-    def compare(ours: str, theirs: str) -> Comparison | None:
-        if ours not in predictions or theirs not in predictions:
-            return None
-        return compare_rows(
-            predictions[ours],
-            predictions[theirs],
-            y,
-            objective=plan.spec.objective,
-            task=dataset.task,
-            blocks=dataset.test_blocks,
-        )
-
-    return test, compare
+    return Scored(0, np.tile(guess, (len(dataset.test), 1)))
 
 
-def _score_totals(
-    plan: Plan, crew: Crew, choices: Choices, groups: dict[str, Sequence[Trained]]
-) -> Scores:
-    groups = groups | {"best": [choices.final]}
-    scored = _ask(crew, {t.file: [(t, 1.0)] for group in groups.values() for t in group})
-    totals = {name: [scored[t.file].totals for t in group] for name, group in groups.items()}
-    test = {
-        name: {metric: float(np.mean([t[metric] for t in each])) for metric in each[0]}
-        for name, each in totals.items()
-    }
-    objective = plan.spec.objective
+def _predictions(seeds: Sequence[Scored]) -> np.ndarray:
+    return np.array([scored.predictions for scored in seeds])
 
-    def compare(ours: str, theirs: str) -> Comparison | None:
-        if ours not in totals or theirs not in totals:
-            return None
-        first, second = ([t[objective.metric] for t in totals[name]] for name in (ours, theirs))
+
+def _mean_metrics(plan: Plan, seeds: Sequence[Scored]) -> dict[str, float]:
+    means = {}
+    if (dataset := plan.dataset) and plan.predicts_rows:
+        y = dataset.y[dataset.test]
+        means["loss"] = row_losses(_predictions(seeds), y, dataset.task).mean()
+    means |= {name: np.mean([scored.totals[name] for scored in seeds]) for name in seeds[0].totals}
+    return {name: float(mean) for name, mean in means.items() if math.isfinite(mean)}
+
+
+def _compare(plan: Plan, ours: Sequence[Scored], theirs: Sequence[Scored]) -> Comparison:
+    dataset, objective = plan.dataset, plan.spec.objective
+    if not (dataset and plan.predicts_rows):
+        first, second = ([s.totals[objective.metric] for s in side] for side in (ours, theirs))
         return compare_seeds(first, second, objective)
-
-    return test, compare
+    return compare_rows(
+        _predictions(ours),
+        _predictions(theirs),
+        dataset.y[dataset.test],
+        objective=objective,
+        task=dataset.task,
+        blocks=dataset.test_blocks,
+    )

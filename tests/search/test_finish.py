@@ -58,7 +58,7 @@ def test_test_scores_that_are_not_finite_leave_a_result_that_loads(loss):
 
     def work(questions):
         for question in questions:
-            trial = question.request.args[0][0][0].candidate.trial
+            trial = question.request.__self__.blend[0][0].candidate.trial
             totals = {"val_loss": loss if trial else 0.5, "recall": math.nan, "rows": 9.0}
             question.answer = Scored(0, totals=totals)
 

@@ -10,6 +10,7 @@ from regsearch.spec.study import Objective
 
 def compare(ours, theirs, y, blocks=None, **objective):
     task = "regression" if y.dtype.kind == "f" else "classification"
+    ours, theirs = (side.reshape(-1, *side.shape[-2:]) for side in (ours, theirs))
     return compare_rows(ours, theirs, y, objective=Objective(**objective), task=task, blocks=blocks)
 
 
@@ -39,6 +40,14 @@ def test_the_interval_is_scipys_paired_bootstrap():
 def test_no_interval_takes_away_more_than_all_of_a_loss():
     theirs = np.array([[30.0]] + [[1.0]] * 49)
     assert compare(np.ones((50, 1)), theirs, np.zeros(50)).high < 1
+
+
+def test_seeds_are_scored_alone_and_a_gain_on_one_of_them_is_not_clear():
+    y, steady = np.zeros(500), np.ones((2, 500, 1))
+    # Averaged, these two would be perfect.
+    assert compare(steady * [[[1]], [[-1]]], steady, y).gain == 0
+    lucky = compare(steady * [[[0.5]], [[1.1]]], steady, y)
+    assert lucky.gain == pytest.approx(0.27) and not lucky.clear
 
 
 def test_copies_of_a_row_in_one_group_add_no_certainty():
