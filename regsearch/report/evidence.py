@@ -16,8 +16,8 @@ from regsearch.results.summary import Comparison, Summary
 
 _MODELS = {"best": "best.ckpt", "ensemble": "ensemble", "baseline": "baseline"}
 _OVER = {
-    "rows": "a paired bootstrap of the test rows",
-    "blocks": "a paired bootstrap of the test set's groups or spans of time",
+    "rows": "a paired bootstrap of the seeds and the test rows",
+    "blocks": "a paired bootstrap of the seeds and the test set's groups or spans of time",
     "seeds": "seeds only, which leaves out the noise of the test rows",
 }
 
@@ -135,7 +135,7 @@ def held_out_section(summary: Summary) -> Section | None:
     ]
     note = "Scored once, after every choice was made."
     if "baseline" in test:
-        note += " best.ckpt's score is one network's, while the baseline's is a mean over fresh seeds"
+        note += " best.ckpt is one network, while the baseline's score is a mean over fresh seeds"
         note += ", each an average of its folds' networks." if summary.folds > 1 else "."
     if verdict := summary.verdict:
         note += (
