@@ -22,7 +22,7 @@ from regsearch.training.messages import Failed, Finished, Fit
 WAVES, SMALLEST_WAVE = 4, 12
 # The weights of this many leaders are kept for the finish; fewer where there is no ensemble.
 KEPT, KEPT_WITHOUT_ENSEMBLE = 12, 5
-PREVIEW_SECONDS = 5.0
+PREVIEW_SECONDS, HAND_IN_SECONDS = 5.0, 1.0
 
 
 def learning_wave(trials: float, workers: int) -> int:
@@ -71,6 +71,8 @@ class Search(Sponsor):
         self.previewed: dict[int, float] = {}
         self.errors: dict[int, str] = {}
         self.late_waves = 0
+        # Work is dropped only once there is a model, and its stack-mates have been heard.
+        self.enough_at = 0.0 if self.leaders else math.inf
         self.wave_shape: dict[str, Any] = {}
 
     def run(self, *, deadline: float, grace: float) -> None:
@@ -81,7 +83,7 @@ class Search(Sponsor):
             self.crew.work(
                 wanted=self._wanted,
                 more=self._wave,
-                overdue=lambda: bool(self.leaders) and time.monotonic() > deadline + grace,
+                overdue=lambda: time.monotonic() > max(deadline + grace, self.enough_at),
             )
         finally:
             self.ledger.suspend(self.running)
@@ -179,6 +181,7 @@ class Search(Sponsor):
             input_norms=self.plan.column_norms(result.input_norms, limit=True) if penalized else {},
         )
         if leads:
+            self.enough_at = min(self.enough_at, time.monotonic() + HAND_IN_SECONDS)
             self.leaders.insert(place, self.ledger.records[number])
             del self.leaders[self.kept :]
             self._sweep()
