@@ -1,6 +1,7 @@
 """The front door for the shell. Commands import what they need, so that `--help` is instant."""
 
 import io
+import gc
 import os
 import shlex
 import sys
@@ -119,6 +120,8 @@ def main() -> None:
     # A log in a legacy encoding can't hold every column's name, which must not stop a study.
     if isinstance(sys.stdout, io.TextIOWrapper) and sys.stdout.errors == "strict":
         sys.stdout.reconfigure(errors="backslashreplace")
+    # Otherwise the collector walks the big libraries' objects again and again as they load.
+    gc.set_threshold(100_000)
     try:
         app(prog_name="regsearch")
     except (InputError, StudyError) as error:
@@ -126,3 +129,6 @@ def main() -> None:
 
         print(redact(str(error)), file=sys.stderr)
         sys.exit(2 if isinstance(error, InputError) else 1)
+    finally:
+        # Spares it a last walk, of most of a second, on the way out.
+        gc.freeze()

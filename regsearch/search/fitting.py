@@ -67,10 +67,18 @@ class Sponsor(ABC):
         pass
 
     def tasks(
-        self, attempts: Sequence[Attempt], *, seed: int, spread: int, refit: int | None = None
+        self,
+        attempts: Sequence[Attempt],
+        *,
+        seed: int,
+        spread: int,
+        refit: int | None = None,
+        last: bool = False,
     ) -> list["Fitting"]:
         """At least `spread` tasks where that many are worth making."""
-        stacks = self.stacking.group([attempt.fit.params for attempt in attempts], spread)
+        stacks = self.stacking.group(
+            [attempt.fit.params for attempt in attempts], spread, last=last
+        )
         return [Fitting(self, [attempts[i] for i in stack], seed, refit) for stack in stacks]
 
 

@@ -126,7 +126,8 @@ class Search(Sponsor):
             attempts.append(Attempt(Fit(record.number, record.params, seed), str(record.number)))
             self.running[record.number] = attempts[-1]
             self.wave_shape = record.params
-        return self.tasks(attempts, seed=derive_seed(self.spec.seed, "search"), spread=workers)
+        seed, last = derive_seed(self.spec.seed, "search"), not self._wanted()
+        return self.tasks(attempts, seed=seed, spread=workers, last=last)
 
     @property
     def under_way(self) -> float:

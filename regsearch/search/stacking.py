@@ -16,8 +16,8 @@ from regsearch.spec.space import OneOf, Space
 from regsearch.spec.study import StudySpec
 from regsearch.training.messages import Ready
 
-# On a CPU, a stack's working set should stay near the size of the last cache.
-CPU_BYTES = 24e6
+# On a CPU, a larger working set than this shares the cost of a step no better.
+CPU_BYTES = 64e6
 GPU_SHARE = 0.4
 MOST_MEMBERS = 1024
 # Knobs that slow the whole stack if any member has them on, slowest first.
@@ -71,8 +71,13 @@ class Stacking:
         }
         return count_points(fixed)
 
-    def group(self, fits: Sequence[Mapping[str, Any]], spread: int) -> list[list[int]]:
-        """Places in `fits`, in stacks of even size, the largest first."""
+    def group(
+        self, fits: Sequence[Mapping[str, Any]], spread: int, *, last: bool
+    ) -> list[list[int]]:
+        """Places in `fits`, in stacks of even size, the largest first.
+
+        If they are the `last`, no later work will occupy a worker that runs out early.
+        """
         shapes = defaultdict(list)
         for place, params in enumerate(fits):
             shapes[shape_of(params)].append(place)
@@ -82,4 +87,11 @@ class Stacking:
             size = min(self.capacity(fits[places[0]]), math.ceil(len(fits) / max(spread, 1)))
             parts = np.array_split(places, math.ceil(len(places) / size))
             stacks += [part.tolist() for part in parts]
-        return sorted(stacks, key=len, reverse=True)
+        stacks.sort(key=len, reverse=True)
+        # The stacks of the final round are halved until every worker has one.
+        whole = len(stacks) - len(stacks) % spread if last else len(stacks)
+        done, final = stacks[:whole], stacks[whole:]
+        while 0 < len(final) < spread and len(final[0]) > 1:
+            half = len(final[0]) // 2
+            final = sorted([*final[1:], final[0][half:], final[0][:half]], key=len, reverse=True)
+        return done + final

@@ -1,5 +1,6 @@
 """What a worker process runs: `python -m regsearch.workers.main FD`."""
 
+import gc
 import os
 import pickle
 import signal
@@ -91,7 +92,11 @@ def _work(channel: SocketChannel) -> None:
     setup: Setup = channel.receive()
     slot = setup.slot
     channel.rank = slot.rank
+    # Collecting while PyTorch loads finds nothing, and takes a fifth of the time.
+    gc.disable()
     serve = resolve_name(setup.target)
+    gc.freeze()
+    gc.enable()
     if slot.device != "cpu" and (fault := _gpu_fault(slot.device)):
         channel.send(BadGpu(fault))
         return
