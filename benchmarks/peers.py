@@ -14,7 +14,6 @@ import os
 import subprocess
 import sys
 import tempfile
-import time
 from concurrent.futures import ThreadPoolExecutor, as_completed
 from pathlib import Path
 from typing import NamedTuple
@@ -39,7 +38,6 @@ class Row(NamedTuple):
     method: str
     test_loss: float
     cpu_seconds: float
-    wall_seconds: float
 
 
 def fit_pytabkit(method: str, name: str, seed: str, train: str, test: str, out: str) -> None:
@@ -77,16 +75,15 @@ def fit_pytabkit(method: str, name: str, seed: str, train: str, test: str, out: 
     Path(out).write_text(json.dumps({"test_loss": loss}))
 
 
-def run_timed(command: list[str]) -> tuple[float, float]:
-    """Run a command on one thread a process; return its tree's CPU seconds and its wall seconds."""
-    start = time.perf_counter()
+def run_timed(command: list[str]) -> float:
+    """Run a command on one thread a process; return its tree's CPU seconds."""
     process = subprocess.Popen(command, cwd=ROOT, env=os.environ | ONE_THREAD)
     # Unlike getrusage, wait4 keeps apart the children that run side by side.
     _, status, usage = os.wait4(process.pid, 0)
     process.returncode = os.waitstatus_to_exitcode(status)
     if process.returncode:
         raise subprocess.CalledProcessError(process.returncode, command)
-    return usage.ru_utime + usage.ru_stime, time.perf_counter() - start
+    return usage.ru_utime + usage.ru_stime
 
 
 def measure(name: str, split: int, method: str, *, data_dir: Path, python: str) -> Row:
@@ -101,9 +98,9 @@ def measure(name: str, split: int, method: str, *, data_dir: Path, python: str) 
             command += ["--seed", str(split), "--out", str(out)]
         else:
             command = [python, "-c", FIT_PYTABKIT, method, name, str(split), train, test, str(out)]
-        cpu_seconds, wall_seconds = run_timed(command)
+        cpu_seconds = run_timed(command)
         loss = json.loads(out.read_text())["test_loss"]
-    return Row(name, split, method, loss, round(cpu_seconds, 1), round(wall_seconds, 1))
+    return Row(name, split, method, loss, round(cpu_seconds, 1))
 
 
 def recorded(path: Path) -> set[tuple[str, int, str]]:

@@ -117,7 +117,11 @@ def load(args: argparse.Namespace) -> Data:
     features, target, given_test_rows = read(args)
     split = partial(hold_out, task=args.task, seed=args.seed)
     rows = np.arange(len(target))
-    if given_test_rows:
+    given = dict(np.load(args.rows)) if args.rows else {}
+    if given:
+        train, validation, test = (given[part] for part in ("train", "validation", "test"))
+        known = np.concatenate([train, validation])
+    elif given_test_rows:
         known, test = rows[:-given_test_rows], rows[-given_test_rows:]
         train, validation = split(known, target, HELD_SHARE)
     else:
@@ -132,6 +136,10 @@ def load(args: argparse.Namespace) -> Data:
         mean, std = float(target[train].mean()), float(target[train].std())
         y = torch.from_numpy((target - mean) / std).float().unsqueeze(1)
     x_train, x_validation, x_test = encode(features, train, validation, test)
+    if "x" in given:
+        x_train, x_validation, x_test = (
+            torch.from_numpy(given["x"][part]) for part in (train, validation, test)
+        )
     return Data(
         train=TensorDataset(x_train, y[train]),
         validation=TensorDataset(x_validation, y[validation]),
@@ -303,6 +311,7 @@ def parse_arguments() -> argparse.Namespace:
     add("input", help="digits, mnist, imdb or a csv file")
     add("--data", type=Path, default=Path(), help="the folder that input files are relative to")
     add("--test", help="a csv file of test rows")
+    add("--rows", type=Path, help="an npz: train, validation and test rows; inputs x")
     add("--target", help="the target column of a csv file")
     add("--task", choices=["classification", "regression"], default="classification")
     add("--out", type=Path, required=True, help="the JSON file to write")

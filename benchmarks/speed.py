@@ -16,8 +16,10 @@ from scipy.stats import ks_2samp
 
 import regsearch
 from benchmarks.processes import ROOT, timed, timed_study
+from regsearch.data.dataset import Dataset
 from regsearch.data.load import load_data
 from regsearch.stack.precision import compute_dtype
+from regsearch.training.feed import PreparedFold, Rows
 
 SEARCH: dict[str, Any] = {
     "l1": {"low": 1e-7, "high": 1e-2, "log": True},
@@ -82,21 +84,35 @@ def study_of(name: str, data_folder: Path, trials: int | None = None) -> dict[st
     }
 
 
-def run_peer(name: str, args: argparse.Namespace, out: Path) -> tuple[float, list[float]]:
-    """Its seconds, and each trial's validation loss."""
+def run_peer(
+    name: str, args: argparse.Namespace, out: Path, dataset: Dataset | None
+) -> tuple[float, list[float]]:
+    """Its seconds and, given the dataset whose split to use, each trial's validation loss."""
     row = ROWS[name]
     size = ("--trials", args.trials or row.trials, "--epochs", row.epochs)
     if name == "own-cnn":
         path = args.data / "mnist.npz"
         return timed("-m", "benchmarks.own_models", path, "--rows", CNN_ROWS, *size).wall, []
     target = ("--target", row.data["target"]) if row.source.startswith("tables") else ()
+    rows: tuple[object, ...] = ()
+    if dataset:
+        rows = ("--rows", file := out.with_suffix(".npz"))
+        given = vars(dataset.folds[0]) | {"test": dataset.test}
+        if dataset.kind == "table":
+            # Losses compare only on equal inputs: the recipe would standardize a rare 0/1 column.
+            fold = PreparedFold.fit(
+                Rows(dataset, torch.device("cpu")), dataset.folds[0], "standard", 0
+            )
+            given["x"] = fold.inputs(torch.arange(len(dataset.y))).numpy()
+        np.savez(file, **given)
     cost = timed(
         *("-m", "benchmarks.recipe", row.source, "--data", args.data, "--out", out, *target, *size),
         *("--width", row.width, "--batch-size", row.batch, "--precision", args.peer_precision),
         *("--sampler", "random", "--pruner", "none", "--patience", "none"),
-        *("--accelerator", args.accelerator),
+        *("--accelerator", args.accelerator, *rows),
     )
-    return cost.wall, [trial["val_loss"] for trial in json.loads(out.read_text())["trials"]]
+    trials = json.loads(out.read_text())["trials"] if dataset else []
+    return cost.wall, [trial["val_loss"] for trial in trials]
 
 
 def peak_flops(dtype: torch.dtype) -> float:
@@ -110,9 +126,8 @@ def peak_flops(dtype: torch.dtype) -> float:
     return 2 * 1024**3 / best * (os.cpu_count() or 1)
 
 
-def share_of_peak(result: regsearch.Result, seconds: float) -> float:
+def share_of_peak(result: regsearch.Result, dataset: Dataset, seconds: float) -> float:
     """The study's training products, zeros of a sparse input left out, over the peak's."""
-    dataset = load_data(result.spec.data, seed=0, cross_validate=False).dataset
     width = result.spec.model.init_args["width"]
     inputs = (dataset.x.nnz if dataset.kind == "text" else dataset.x.size) / len(dataset.y)
     a_row = 4 * inputs * width + 6 * width * (width + dataset.out_features)
@@ -131,11 +146,14 @@ def compare(name: str, args: argparse.Namespace, folder: Path) -> str:
     values = [trial.value for trial in result.study.trials]
     line = f"{name}: regsearch {ours:.1f} s ({len(values) * 3600 / ours:,.0f} trials an hour)"
     line += f", median val_loss {np.median(values):.4f}"
-    if result.spec.built_in and args.accelerator == "cpu":
-        line += f", {share_of_peak(result, ours):.0%} of peak"
+    dataset = None
+    if result.spec.built_in:
+        dataset = load_data(result.spec.data, seed=0, cross_validate=False).dataset
+    if dataset and args.accelerator == "cpu":
+        line += f", {share_of_peak(result, dataset, ours):.0%} of peak"
     if args.alone:
         return line
-    theirs, losses = run_peer(name, args, folder / "recipe.json")
+    theirs, losses = run_peer(name, args, folder / "recipe.json", dataset)
     line += f"; peer {theirs:.1f} s"
     if losses:
         same = ks_2samp(values, losses).pvalue
