@@ -1,7 +1,7 @@
 """The front door for the shell. Commands import what they need, so that `--help` is instant."""
 
-import io
 import gc
+import io
 import os
 import shlex
 import sys
