@@ -144,6 +144,16 @@ def test_regression_without_a_finish_keeps_the_best_trial_then_resumes_into_one(
     assert again.summary == finished.summary and again.summary.ensemble
 
 
+def test_in_time_the_model_that_saw_the_latest_rows_is_recommended(tmp_path):
+    days = pd.date_range("2020-01-01", periods=240)
+    rows = customers().assign(day=days, spend=lambda table: table.spend + 20 * np.arange(240))
+    study = customer_study(tmp_path, "spend", data={"time": "day"}, budget={"trials": 2})
+    rows.drop(columns="churn").to_csv(study["data"]["path"], index=False)
+    summary = regsearch.run(study, tmp_path / "runs", workers=1, quiet=True).summary
+    assert summary.folds > 1 and summary.recommended == "best"
+    assert summary.test["best"]["loss"] < summary.test["ensemble"]["loss"]
+
+
 def test_an_unusable_storage_is_refused_with_nothing_written(tmp_path):
     with pytest.raises(regsearch.InputError, match="storage"):
         regsearch.run(customer_study(tmp_path), tmp_path / "runs", conf={"storage": "nosuch:///x"})

@@ -179,7 +179,11 @@ class Finish(Sponsor):
         choices.ensemble = [(c, float(w)) for c, w in zip(candidates, weights, strict=True) if w]
         mean = np.tensordot(weights, predictions, 1)
         choices.ensemble_loss = float(row_losses(mean, y, dataset.task).mean())
-        if cost(mean) <= cost(np.asarray(choices.winner.first.predictions, float)):
+        # Folds in time have seen only the earlier rows, which out-of-fold scores don't reveal.
+        outdated = (
+            self.plan.spec.data.time is not None and choices.final is not choices.winner.first
+        )
+        if not outdated and cost(mean) <= cost(np.asarray(choices.winner.first.predictions, float)):
             choices.recommended = "ensemble"
 
     def _train(self, doing: str, orders: Sequence[Order]) -> list[Trained | None]:
