@@ -12,7 +12,7 @@ from benchmarks.speed import ROWS, study_of
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("rows", nargs="*", default=["digits", "spambase"], choices=list(ROWS))
+    parser.add_argument("rows", nargs="*", default=["digits", "spambase"], help=", ".join(ROWS))
     parser.add_argument("--data", type=lambda p: Path(p).absolute(), required=True)
     parser.add_argument("--trials", type=int, default=24)
     args = parser.parse_args()

@@ -34,6 +34,8 @@ _DEFAULTS = {
     "MLFLOW_DISABLE_TELEMETRY": "true",
     # Threads that spin for each other are hundreds of times slower once a core has other work.
     "OMP_WAIT_POLICY": "PASSIVE",
+    # But with no spin at all, waking them makes a small step up to four times slower.
+    "GOMP_SPINCOUNT": "3000",
     # So that the log holds a killed worker's last words.
     "PYTHONUNBUFFERED": "1",
     "PYTHONFAULTHANDLER": "1",
