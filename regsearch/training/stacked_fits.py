@@ -82,8 +82,7 @@ class StackedFits:
         scores = [-float(self.epoch)] * len(self.live)
         if len(self.folds[0].validation):
             found |= self._validate(tensors)
-            sign = 1 if objective.direction == "minimize" else -1
-            scores = [sign * value for value in found[objective.metric]]
+            scores = [objective.cost(value) for value in found[objective.metric]]
         improved = []
         for index, (fit, _) in enumerate(self.live):
             if scores[index] < self.best_score[fit.key]:

@@ -159,7 +159,7 @@ class Watcher:
             raise Diverged
         course.curve.append(metrics)
         step = len(course.curve)
-        score = metrics[metric] * (1 if self.objective.direction == "minimize" else -1)
+        score = self.objective.cost(metrics[metric])
         if score < course.best_score or request.refit_epochs:
             course.best_step, course.best_score, course.best_weights = step, score, weights
         last = course.epochs >= (request.refit_epochs or trainer.max_epochs)
