@@ -80,7 +80,7 @@ def print_plan(plan: "Plan") -> None:
         console.print(plan.data.summary, soft_wrap=True)
         columns = ((column.name, column.read_as, column.detail) for column in plan.data.columns)
         console.print(_table(("Column", "Read as", "Detail"), columns))
-    for note in (*(plan.data.notes if plan.data else ()), *plan.description.notes):
+    for note in (*plan.data_notes, *plan.description.notes):
         console.print(note, soft_wrap=True)
     rows = (
         (key, in_words(dimension), _touched(plan, key)) for key, dimension in plan.space.items()

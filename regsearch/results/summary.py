@@ -93,6 +93,8 @@ class Summary(BaseModel):
     space: dict[str, Any]
     # The data, in a line or two.
     data: str = ""
+    # What was done to the data: rows and columns left out, a guessed task and the like.
+    data_notes: list[str] = []
     folds: int = 1
     trials: Counts = Counts()
     epochs: Epochs = Epochs()

@@ -21,6 +21,7 @@ def blank_summary(plan: Plan) -> Summary:
         objective=plan.spec.objective,
         space=dump_space(plan.space),
         data=plan.data.summary if plan.data else "",
+        data_notes=list(plan.data_notes),
         folds=len(dataset.folds) if dataset else 1,
     )
 

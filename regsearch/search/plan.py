@@ -39,6 +39,10 @@ class Plan:
         return self.data.dataset if self.data else None
 
     @property
+    def data_notes(self) -> tuple[str, ...]:
+        return self.data.notes if self.data else self.description.data_notes
+
+    @property
     def space(self) -> Space:
         return self.description.space
 

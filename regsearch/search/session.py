@@ -94,8 +94,10 @@ class Session:
 
     def _introduce(self) -> None:
         plan, say = self.plan, self.listener.say
-        for line in (plan.data.summary, *plan.data.notes) if plan.data else ():
-            say(line)
+        if plan.data:
+            say(plan.data.summary)
+        for note in plan.data_notes:
+            say(note)
         done = self.ledger.counts.total()
         total = (
             "as many trials as time allows" if plan.trials == math.inf else f"{plan.trials} trials"

@@ -111,6 +111,11 @@ class Description:
     notes: tuple[str, ...] = ()
     # A hash of the user's source code for the model and the data, by file or class.
     sources: dict[str, str] = field(default_factory=dict)
+    # Of the user's own loaders: a hash of the training rows and one of the validation rows, under
+    # "train" and "validation". One is missing if its rows differ from pass to pass.
+    batches: dict[str, str] = field(default_factory=dict)
+    # Sentences on what was done to the rows of those loaders.
+    data_notes: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -157,6 +162,9 @@ class Scored:
     # Our modules give predictions for each test row; other modules give only totals.
     predictions: np.ndarray | None = None
     totals: dict[str, float] = field(default_factory=dict)
+    # Other modules, where their labels are known: (2, rows), each test row's loss under the model
+    # and under the best constant guess.
+    against_guess: np.ndarray | None = None
 
 
 @dataclass(frozen=True)
