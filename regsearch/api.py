@@ -136,10 +136,9 @@ def check(study: Source, *, conf: Source | None = None, overrides: Sequence[str]
         tempfile.TemporaryDirectory() as folder,
         prepared(spec, here, Path(folder), Listener(), most=1) as (plan, _),
     ):
-        from regsearch.search.algorithms import make_pruner, make_sampler
+        from regsearch.search.algorithms import check_algorithms
 
-        make_sampler(plan.spec, trials_so_far=0)
-        make_pruner(plan.spec, steps=plan.description.steps)
+        check_algorithms(plan.spec, plan.space, steps=plan.description.steps)
         return plan
 
 

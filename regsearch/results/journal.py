@@ -71,8 +71,14 @@ def copy_trial(trial: FrozenTrial, storage: BaseStorage, study_id: int) -> None:
     except KeyError:
         storage.create_new_trial(study_id, trial)
         return
-    stored = storage.get_trial(trial_id).state
-    if stored.is_finished() or stored == trial.state:
+    stored = storage.get_trial(trial_id)
+    if stored.state.is_finished():
+        return
+    # Samplers and pruners keep their state here.
+    for key, value in trial.system_attrs.items():
+        if stored.system_attrs.get(key) != value:
+            storage.set_trial_system_attr(trial_id, key, value)
+    if stored.state == trial.state:
         return
     if trial.state.is_finished():
         for step, value in trial.intermediate_values.items():
@@ -81,6 +87,16 @@ def copy_trial(trial: FrozenTrial, storage: BaseStorage, study_id: int) -> None:
             storage.set_trial_user_attr(trial_id, key, value)
     # Last, so that a trial is finished only once all of it is there.
     storage.set_trial_state_values(trial_id, trial.state, trial.values)
+
+
+def copy_study_attrs(source: BaseStorage, target: BaseStorage) -> None:
+    """Bring the attributes of a storage's only study up to date."""
+    for key, value in source.get_study_system_attrs(0).items():
+        if target.get_study_system_attrs(0).get(key) != value:
+            target.set_study_system_attr(0, key, value)
+    for key, value in source.get_study_user_attrs(0).items():
+        if target.get_study_user_attrs(0).get(key) != value:
+            target.set_study_user_attr(0, key, value)
 
 
 def open_study(path: Path) -> optuna.Study:

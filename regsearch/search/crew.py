@@ -129,7 +129,7 @@ class Crew:
                 while self.idle and (self.queue or wanted()):
                     if not self.queue:
                         self.queue.extend(more())
-                    if (task := self.queue.popleft()).moot:
+                    if not self.queue or (task := self.queue.popleft()).moot:
                         continue
                     worker = self.idle.popleft()
                     self.busy[worker] = _Shift(task, time.monotonic())

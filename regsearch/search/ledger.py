@@ -6,8 +6,7 @@ import math
 import random
 import time
 from collections import Counter, deque
-from collections.abc import Callable, Container, Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Container, Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -18,12 +17,13 @@ from optuna.storages import InMemoryStorage, JournalStorage
 from optuna.study import StudyDirection
 from optuna.trial import FrozenTrial, TrialState
 
-from regsearch.results.journal import JournalFile, copy_trial
+from regsearch.results.journal import JournalFile, copy_study_attrs, copy_trial
 from regsearch.results.records import Curves, TrialRecord
-from regsearch.search.algorithms import make_sampler
+from regsearch.search.algorithms import make_sampler, optuna_logging
 from regsearch.search.sampling import count_points, draw, grid_point
+from regsearch.spec.dump import dump_study
 from regsearch.spec.space import Space
-from regsearch.spec.study import StudySpec
+from regsearch.spec.study import Import, StudySpec
 
 Watcher = Callable[[TrialRecord, FrozenTrial], None]
 _STATES = {"complete": TrialState.COMPLETE, "pruned": TrialState.PRUNED, "failed": TrialState.FAIL}
@@ -34,6 +34,8 @@ REPEATS = 3
 # TPE's time for a draw grows with the trials it sees, so it sees the latest and the best so many.
 # It takes at most 25 for its good ones.
 _LATEST, _BEST = 300, 25
+# The study's attribute that names the sampler which has come to its end.
+_EXHAUSTED = "exhausted_sampler"
 
 
 class _Memory(InMemoryStorage):
@@ -46,34 +48,29 @@ class _Memory(InMemoryStorage):
         return list(filter(self.shows, trials)) if self.shows else trials
 
 
-@contextmanager
-def _no_announcements() -> Iterator[None]:
-    level = optuna.logging.get_verbosity()
-    optuna.logging.set_verbosity(optuna.logging.WARNING)
-    try:
-        yield
-    finally:
-        optuna.logging.set_verbosity(level)
-
-
 class Ledger:
     def __init__(self, path: Path, spec: StudySpec, space: Space, pruner: BasePruner) -> None:
         self.spec, self.space = spec, space
         self.watchers: list[Watcher] = []
         self.file = JournalFile(path)
         self.journal, self.memory = JournalStorage(self.file), _Memory()
-        with _no_announcements():
-            for storage in (self.journal, self.memory):
-                if not storage.get_all_studies():
-                    direction = StudyDirection[spec.objective.direction.upper()]
-                    storage.create_new_study([direction], spec.name)
+        with optuna_logging(optuna.logging.WARNING):
+            directions = [StudyDirection[spec.objective.direction.upper()]]
+            if not self.journal.get_all_studies():
+                self.journal.create_new_study(directions, spec.name)
+            # Hyperband's brackets follow from the name, so a renamed study keeps its first.
+            name = self.journal.get_study_name_from_id(0)
+            self.memory.create_new_study(directions, name)
+            copy_study_attrs(self.journal, self.memory)
             stored = self.journal.get_all_trials(0, deepcopy=False)
             sampler = make_sampler(spec, trials_so_far=len(stored))
-            self.study = optuna.Study(spec.name, self.memory, sampler, pruner)
+            self.study = optuna.Study(name, self.memory, sampler, pruner)
             self.spare = optuna.create_study(sampler=optuna.samplers.RandomSampler(len(stored)))
         # Optuna's exhaustive samplers call `stop`, which raises outside its own loop.
-        self.exhausted = False
-        self.study.stop = lambda: setattr(self, "exhausted", True)  # type: ignore[method-assign]
+        self.study.stop = self._stop  # type: ignore[method-assign]
+        self.exhausted = self.study.user_attrs.get(_EXHAUSTED) == dump_study(spec)["sampler"]
+        # A trial that repeats another, and hasn't begun.
+        self.held: TrialRecord | None = None
         self.records: list[TrialRecord] = []
         for trial in stored:
             self.memory.create_new_trial(0, trial)
@@ -94,37 +91,61 @@ class Ledger:
     def frozen(self) -> list[FrozenTrial]:
         return self.study.get_trials(deepcopy=False)
 
+    @property
+    def can_ask(self) -> bool:
+        """An exhaustive sampler repeats itself once all its points are under way, and says that it
+        is at its end only when told of them. So a repeat waits for the running trials."""
+        running = self.taken > self.counts.total()
+        return bool(self.waiting) or not (self.exhausted or (self.held and running))
+
+    def _stop(self) -> None:
+        self.exhausted = True
+        self.study.set_user_attr(_EXHAUSTED, dump_study(self.spec)["sampler"])
+
     def ask(self, count: int) -> list[TrialRecord]:
-        """Trials that were cut off come first, with their old numbers and values."""
+        """Up to `count`. Trials that were cut off come first, with their old numbers and values."""
         if self.spec.sampler == "tpe":
             first, best = len(self.records) - _LATEST, {r.number for r in self.ranking[:_BEST]}
             self.memory.shows = lambda trial: trial.number >= first or trial.number in best
+        numbers: list[int] = []
         try:
-            numbers = [self._ask() for _ in range(count)]
+            while len(numbers) < count and self.can_ask:
+                if (number := self._ask()) is not None:
+                    numbers.append(number)
         finally:
             self.memory.shows = None
         self._publish(numbers)
         return [self.records[number] for number in numbers]
 
-    def _ask(self) -> int:
+    def _ask(self) -> int | None:
         if self.waiting:
             number = self.waiting.popleft()
             self.memory.set_trial_state_values(number, TrialState.RUNNING)
             return number
+        record, self.held = self.held, None
+        if record is None:
+            record = self._draw()
+            if isinstance(self.spec.sampler, Import) and _key(record.params) in self.seen:
+                self.held = record
+                return None
+        self.seen.add(_key(record.params))
+        self.memory.set_trial_user_attr(record.number, "params", record.params)
+        self.records.append(record)
+        return record.number
+
+    def _draw(self) -> TrialRecord:
         if self.spec.sampler == "grid":
             self.study.enqueue_trial(grid_point(self.space, self._grid_index(len(self.records))))
         trial = self.study.ask()
         params = draw(self.space, trial)
-        for _ in range(_REDRAWS):
+        # A sampler that the study names by its class has the last word.
+        for _ in range(0 if isinstance(self.spec.sampler, Import) else _REDRAWS):
             if _key(params) not in self.seen or len(self.seen) >= count_points(self.space):
                 break
             params = draw(self.space, other := self.spare.ask())
             stored = self.memory.get_trial(trial.number)
             stored.params, stored.distributions = other.params, other.distributions
-        self.seen.add(_key(params))
-        self.memory.set_trial_user_attr(trial.number, "params", params)
-        self.records.append(TrialRecord(trial.number, "running", params, time.time()))
-        return trial.number
+        return TrialRecord(trial.number, "running", params, time.time())
 
     def _grid_index(self, number: int) -> int:
         """A seeded order of the grid, so that a budget smaller than it still covers it evenly."""
@@ -143,7 +164,12 @@ class Ledger:
         }
 
     def should_prune(self, number: int) -> bool:
-        return bool(self.study.pruner.prune(self.study, self.memory.get_trial(number)))
+        if self.study.pruner.prune(self.study, self.memory.get_trial(number)):
+            return True
+        # The rungs that it has passed, for a trial that goes on from a snapshot after a crash.
+        copy_trial(self.memory.get_trial(number), self.journal, 0)
+        self.file.flush()
+        return False
 
     def preview(self, number: int, curves: Curves) -> None:
         """Show the mirrors a running trial's curves."""
@@ -175,6 +201,7 @@ class Ledger:
 
     def _publish(self, numbers: Sequence[int]) -> None:
         trials = [self.memory.get_trial(number) for number in numbers]
+        copy_study_attrs(self.memory, self.journal)
         for trial in trials:
             copy_trial(trial, self.journal, 0)
         # Mirrors hear only of what the journal holds.

@@ -16,6 +16,7 @@ from regsearch.search.plan import Plan
 from regsearch.search.shelf import Shelf
 from regsearch.search.stacking import Stacking
 from regsearch.spec.seeds import derive_seed
+from regsearch.spec.study import Import
 from regsearch.training.messages import Failed, Finished, Fit
 
 # A sampler that learns gets at least this many waves, each of at least so many trials.
@@ -88,6 +89,8 @@ class Search(Sponsor):
         finally:
             self.ledger.suspend(self.running)
         self._sweep()
+        if self.ledger.exhausted and self.ledger.taken < self.plan.trials:
+            self.say(f"The sampler has no more settings to try after {len(self.ledger.records)}.")
 
     def _sweep(self) -> None:
         """Delete the weights and snapshots that can no longer matter."""
@@ -107,7 +110,7 @@ class Search(Sponsor):
     def _wanted(self) -> bool:
         overtime = not (self.leaders or self.running) and self.late_waves < REPEATS
         in_time = time.monotonic() < self.deadline or overtime
-        return in_time and self.ledger.taken < self.plan.trials and not self.ledger.exhausted
+        return in_time and self.ledger.taken < self.plan.trials and self.ledger.can_ask
 
     def _wave(self) -> Sequence[Task]:
         workers, size = max(self.crew.pool.size, 1), 1
@@ -115,9 +118,13 @@ class Search(Sponsor):
         if self.stacking.dataset is not None:
             shapes = int(min(self.stacking.shapes(self.plan.space), 8))
             size = 2 * workers * shapes * self.stacking.capacity(self.wave_shape)
-            if self.spec.sampler not in ("random", "grid"):
+            # Optuna's pruners learn from finished trials, as most samplers do.
+            if self.spec.sampler not in ("random", "grid") or self.rungs is None:
                 learning = self.plan.trials if self.plan.trials < math.inf else self.ledger.taken
                 size = min(size, learning_wave(learning, workers))
+            # Some draw at random until a trial has ended, which a whole wave must not do.
+            if isinstance(self.spec.sampler, Import):
+                size = min(size, max(workers, self.ledger.counts.total()))
         attempts = []
         for record in self.ledger.ask(int(min(size, self.plan.trials - self.ledger.taken))):
             # Different starts make a better ensemble; with no ensemble, the same start makes a

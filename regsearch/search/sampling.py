@@ -49,7 +49,8 @@ def _draw_one(key: str, dimension: Fixed | Choice | Range, trial: optuna.trial.B
         return trial.suggest_int(key, int(low), int(high), step=int(step or 1), log=log)
     value = trial.suggest_float(key, low, high, step=step, log=log)
     # Steps of 0.1 should give 0.3, not 0.30000000000000004.
-    return min(max(float(f"{value:.12g}"), low), high)
+    rounded = float(f"{value:.12g}")
+    return rounded if low <= rounded <= high else value
 
 
 def _switch(key: str) -> str:

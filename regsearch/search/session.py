@@ -11,7 +11,7 @@ from typing import Any
 from regsearch.errors import StudyError
 from regsearch.report.page import write_report
 from regsearch.results.summary import Summary
-from regsearch.search.algorithms import make_pruner, make_sampler
+from regsearch.search.algorithms import check_algorithms, make_pruner
 from regsearch.search.crew import Crew
 from regsearch.search.finish import Choices, Contender, Finish
 from regsearch.search.identity import claim
@@ -43,8 +43,8 @@ class Session:
         spec, folder = plan.spec, plan.folder
         self.timeout = spec.budget.timeout or math.inf
         # A wrong sampler or pruner is found before anything is written.
+        check_algorithms(spec, plan.space, steps=plan.description.steps)
         pruner = make_pruner(spec, steps=plan.description.steps)
-        make_sampler(spec, trials_so_far=0)
         self.study_id, self.files = claim(plan, say=listener.say), files
         self.ledger = Ledger(folder.journal, spec, plan.space, pruner)
         self.summary = folder.read_summary() if folder.result.exists() else blank_summary(plan)
