@@ -4,10 +4,12 @@
 workers.
 """
 
+import io
 import random
 import sys
 import time
 import traceback
+import zipfile
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -49,6 +51,13 @@ def study(*, seconds: float = 0, epochs: int = 5, **settings: Any) -> dict[str, 
     } | settings
 
 
+def _checkpoint(key: int) -> bytes:
+    """A zip file, as a real one is."""
+    with zipfile.ZipFile(buffer := io.BytesIO(), "w") as archive:
+        archive.writestr(zipfile.ZipInfo("weights"), str(key))
+    return buffer.getvalue()
+
+
 def _train(channel: Channel, job: Job, request: Train) -> None:
     began, epochs = time.monotonic(), job.spec.train.max_epochs or 1
     seconds = job.spec.model.init_args.get("seconds", 0)
@@ -68,7 +77,7 @@ def _train(channel: Channel, job: Job, request: Train) -> None:
         for key in list(floors):
             if end := "pruned" if key in verdict.prune else ending:
                 del floors[key]
-                channel.send(Finished(key, end, step, step, (b"weights of %d" % key,)))
+                channel.send(Finished(key, end, step, step, (_checkpoint(key),)))
         if not floors:
             return
 

@@ -45,7 +45,7 @@ class Result:
     def study(self) -> "optuna.Study":
         from regsearch.results.journal import open_study
 
-        return open_study(self.folder.journal)
+        return open_study(self.folder.journal, self.summary)
 
     @property
     def best_params(self) -> dict[str, Any]:

@@ -28,8 +28,7 @@ TEMPLATES = Path(__file__).with_name("templates")
 
 def write_report(folder: StudyFolder) -> Path:
     summary = saved = folder.read_summary()
-    started = folder.journal.is_file() and folder.journal.stat().st_size
-    trials = [trial for trial in read_trials(folder.journal) if trial.finished] if started else []
+    trials = [trial for trial in read_trials(folder.journal, summary) if trial.finished]
     if summary.status != "finished":
         summary = _so_far(summary, trials)
     study = folder.read_identity()["study"]

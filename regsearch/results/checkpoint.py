@@ -12,6 +12,7 @@ from torch import Tensor
 
 from regsearch.errors import InputError
 from regsearch.knobs import ModelKind
+from regsearch.results.archives import REBUILD, is_intact, missing_or_damaged
 
 FORMAT = 1
 
@@ -44,6 +45,8 @@ def pack(
 
 
 def unpack(source: bytes | Path) -> dict[str, Any]:
+    if isinstance(source, Path) and not is_intact(source):
+        raise InputError(f"{missing_or_damaged(source)} {REBUILD}")
     file = io.BytesIO(source) if isinstance(source, bytes) else source
     checkpoint: dict[str, Any] = torch.load(file, map_location="cpu", weights_only=True)
     if (found := checkpoint["regsearch"]["format"]) > FORMAT:

@@ -6,9 +6,16 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from pydantic import ValidationError
+
 from regsearch.errors import InputError
 from regsearch.files import write_atomically
+from regsearch.results.archives import REBUILD, missing_or_damaged
 from regsearch.results.summary import FORMAT, Candidate, Summary
+
+
+class LostFileError(InputError):
+    """One of a study's files is missing or damaged."""
 
 
 @dataclass(frozen=True)
@@ -50,6 +57,11 @@ class StudyFolder:
         return self.path / "work"
 
     @property
+    def trials(self) -> Path:
+        """The weights of the search's leaders."""
+        return self.work / "trials"
+
+    @property
     def finish(self) -> Path:
         """The fits of a finish that hasn't ended."""
         return self.work / "finish"
@@ -64,39 +76,57 @@ class StudyFolder:
         return path in (self.logs, self.work) or path.name.startswith(".")
 
     def forget_trials(self) -> None:
-        shutil.rmtree(self.work / "snapshots", ignore_errors=True)
+        for folder in (self.work / "snapshots", self.finish):
+            shutil.rmtree(folder, ignore_errors=True)
         self.result.unlink(missing_ok=True)
-        self.journal.unlink()
+        self.journal.unlink(missing_ok=True)
 
     def winner(self, summary: Summary) -> Candidate:
-        if summary.best is None or not self.best.exists():
+        if summary.best is None:
             raise InputError(f"{self.path} has no model yet. Run the study to its end first.")
         return summary.best
 
     def read_summary(self) -> Summary:
-        return Summary.model_validate(self._read(self.result))
+        try:
+            return Summary.model_validate(self._read(self.result))
+        except ValidationError:
+            raise self._lost(self.result) from None
+
+    def intact_summary(self) -> Summary | None:
+        try:
+            return self.read_summary() if self.result.exists() else None
+        except LostFileError:
+            return None
 
     def write_summary(self, summary: Summary) -> None:
         write_atomically(self.result, summary.model_dump_json(indent=1) + "\n")
 
     def read_identity(self) -> dict[str, Any]:
         """Holds `format`, `id`, and `study` as `dump_study` gives it."""
-        return self._read(self.identity)
+        identity = self._read(self.identity)
+        if not {"id", "study"} <= identity.keys():
+            raise self._lost(self.identity)
+        return identity
 
     def write_identity(self, identity: dict[str, Any]) -> None:
         write_atomically(self.identity, json.dumps({"format": FORMAT} | identity, indent=1) + "\n")
 
     def _read(self, file: Path) -> dict[str, Any]:
-        if not file.is_file():
+        if not any(known.is_file() for known in (self.result, self.identity, self.journal)):
             studies = sorted(str(found.parent) for found in self.path.glob(f"*/{file.name}"))
             hint = f" Studies in it: {', '.join(studies)}." if studies else ""
             raise InputError(f"{self.path} is not a study's folder: it has no {file.name}.{hint}")
         try:
             contents: dict[str, Any] = json.loads(file.read_bytes())
-        except ValueError as error:
-            raise InputError(f"{file} is damaged: {error}") from None
-        if contents["format"] > FORMAT:
+            later = contents["format"] > FORMAT
+        except (FileNotFoundError, ValueError, LookupError, TypeError):
+            raise self._lost(file) from None
+        if later:
             raise InputError(
                 f"{file} has format {contents['format']}. Upgrade regsearch to open it."
             )
         return contents
+
+    def _lost(self, file: Path) -> LostFileError:
+        advice = REBUILD if file == self.result else "Put it back, or start a new study."
+        return LostFileError(f"{missing_or_damaged(file)} {advice}")

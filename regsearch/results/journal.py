@@ -7,6 +7,7 @@ owner holds the folder's lock throughout, and a trial's lines reach the disk in 
 import json
 import os
 import time
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -15,11 +16,20 @@ from optuna.storages import BaseStorage, JournalStorage
 from optuna.storages.journal import BaseJournalBackend
 from optuna.trial import FrozenTrial, TrialState
 
+from regsearch.errors import InputError
 from regsearch.results.records import TrialRecord
+from regsearch.results.summary import Summary
 
 # A write outlives a killed process at once. Waiting for the disk itself, which only a power cut
 # calls for, holds up every worker, so it is done this seldom.
 SYNC_SECONDS = 1.0
+
+
+def _parse(line: bytes, path: Path, number: int) -> dict[str, Any]:
+    with suppress(ValueError):
+        if isinstance(log := json.loads(line), dict) and "op_code" in log:
+            return log
+    raise InputError(f"{path} is damaged at line {number}. Put it back, or start a new study.")
 
 
 class JournalFile(BaseJournalBackend):
@@ -29,7 +39,7 @@ class JournalFile(BaseJournalBackend):
         self.path = path
         contents = path.read_bytes() if path.exists() else b""
         lines = contents[: contents.rfind(b"\n") + 1].splitlines(keepends=True)
-        self.logs: list[dict[str, Any]] = [json.loads(line) for line in lines]
+        self.logs = [_parse(line, path, number) for number, line in enumerate(lines, 1)]
         # A trial's state is written last. Results with none after them are part of a torn write.
         while self.logs and self.logs[-1].keys() & {"intermediate_value", "user_attr"}:
             self.logs.pop()
@@ -99,13 +109,34 @@ def copy_study_attrs(source: BaseStorage, target: BaseStorage) -> None:
             target.set_study_user_attr(0, key, value)
 
 
-def open_study(path: Path) -> optuna.Study:
+def _read(path: Path, summary: Summary | None) -> tuple[JournalStorage, list[FrozenTrial]]:
+    """If the study has come to its end, the journal must hold every trial that `summary` counts."""
+    file = JournalFile(path)
+    try:
+        storage = JournalStorage(file)
+    except (LookupError, TypeError, ValueError, AssertionError):
+        raise InputError(f"{path} is damaged. Put it back, or start a new study.") from None
+    trials = storage.get_all_trials(0, deepcopy=False) if storage.get_all_studies() else []
+    counted = sum(dict(summary.trials).values()) if summary and summary.basis else 0
+    if (held := sum(trial.state.is_finished() for trial in trials)) < counted:
+        state = f"cut off after {held} of {counted} trials" if path.exists() else "missing"
+        raise InputError(f"{path} is {state}. Put it back.")
+    return storage, trials
+
+
+def open_study(path: Path, summary: Summary | None = None) -> optuna.Study:
     """The study as it stands. Changing it changes nothing on disk."""
-    storage = JournalStorage(JournalFile(path))
+    storage, _ = _read(path, summary)
+    if not storage.get_all_studies():
+        raise InputError(f"{path} holds no study yet.")
     return optuna.load_study(study_name=storage.get_all_studies()[0].study_name, storage=storage)
 
 
-def read_trials(path: Path) -> list[TrialRecord]:
-    storage = JournalStorage(JournalFile(path))
-    trials = storage.get_all_trials(0, deepcopy=False) if storage.get_all_studies() else []
+def count_asked(path: Path) -> int:
+    """Trials in any state."""
+    return len(_read(path, None)[1])
+
+
+def read_trials(path: Path, summary: Summary | None = None) -> list[TrialRecord]:
+    _, trials = _read(path, summary)
     return [TrialRecord.of(trial) for trial in trials if trial.state != TrialState.WAITING]

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from regsearch.files import write_atomically
+from regsearch.results.archives import is_intact
 from regsearch.results.records import Curves, extend_curves
 from regsearch.search.crew import Task
 from regsearch.search.stacking import Stacking
@@ -109,7 +110,7 @@ class Fitting(Task):
             rungs=self.sponsor.rungs,
             seconds=deadline - time.monotonic() if deadline < math.inf else None,
             refit_epochs=self.refit,
-            resume=snapshot.read_bytes() if snapshot.exists() else None,
+            resume=snapshot.read_bytes() if is_intact(snapshot) else None,
         )
 
     def hear(self, event: Event) -> Verdict | None:

@@ -6,17 +6,21 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from regsearch.errors import InputError
-from regsearch.results.journal import read_trials
+from regsearch.results.journal import count_asked, read_trials
+from regsearch.results.summary import Summary
+from regsearch.search.columns import column_changes, describe_columns, saved_schema
 from regsearch.search.ledger import REPEATS
 from regsearch.search.plan import Plan
 from regsearch.spec.dump import dump_study
 from regsearch.spec.space import dump_space
 
 _NOT_SET = "not set"
+# The loaders whose rows a trial's score rests on. Other test rows are only scored again.
+_LOADERS = {"train": "training", "validation": "validation"}
 
 
-def _fixed(plan: Plan) -> dict[str, Any]:
-    """Not the budget, sampler, pruner or finish, which may change; nor any path, which may move."""
+def _identity(plan: Plan) -> dict[str, Any]:
+    """`fixed` has no budget, sampler, pruner or finish, which may change; nor any path."""
     study = dump_study(plan.spec)
     own_data = {key: study["data"].get(key) for key in ("class_path", "init_args")}
     fixed = {key: study[key] for key in ("seed", "model", "train", "objective", "layers")} | {
@@ -25,49 +29,99 @@ def _fixed(plan: Plan) -> dict[str, Any]:
         "source": plan.description.sources,
         "devices_per_trial": plan.runner.devices_per_trial,
     }
-    return dict(json.loads(json.dumps(fixed)))
+    return {
+        "id": uuid.uuid4().hex,
+        "study": study,
+        "fixed": json.loads(json.dumps(fixed)),
+        "columns": plan.data and describe_columns(plan.data.schema.to_json(), study["data"]),
+        "batches": plan.description.batches,
+    }
 
 
-def _changes(key: str, old: Any, new: Any) -> Iterator[str]:
+def _setting_changes(key: str, old: Any, new: Any) -> Iterator[str]:
     if old == new:
         return
     if key == "data.fingerprint":
-        yield "data: the rows, the columns or the splits differ"
+        yield "data: the rows or their splits differ"
     elif key.startswith("source."):
         yield f"the code in {key.removeprefix('source.')} differs"
     elif isinstance(old, dict) and isinstance(new, dict):
         for name in old | new:
             inner = f"{key}.{name}".lstrip(".")
-            yield from _changes(inner, old.get(name, _NOT_SET), new.get(name, _NOT_SET))
+            yield from _setting_changes(inner, old.get(name, _NOT_SET), new.get(name, _NOT_SET))
     else:
         yield f"{key}: was {old}, now {new}"
 
 
+def _changes(before: dict[str, Any], now: dict[str, Any]) -> Iterator[str]:
+    if before["columns"] and now["columns"]:
+        yield from column_changes(before["columns"], now["columns"])
+    for key, name in _LOADERS.items():
+        if len({side["batches"].get(key) for side in (before, now)} - {None}) > 1:
+            yield f"data: the {name} batches have changed"
+    yield from _setting_changes("", before["fixed"], now["fixed"])
+
+
+def _from_format_1(plan: Plan, before: dict[str, Any]) -> dict[str, Any]:
+    """It names its columns only in its checkpoints, and has no hash of a user's batches."""
+    fingerprinted = "fingerprint" in before["fixed"]["data"]
+    schema = saved_schema(plan.folder) if plan.data and fingerprinted else None
+    columns = describe_columns(schema, before["study"]["data"]) if schema else None
+    for feature in columns["features"].values() if columns else ():
+        # It didn't record currencies and percent signs as units.
+        if feature.get("unit") == "":
+            del feature["unit"]
+    return before | {"columns": columns, "batches": {}}
+
+
+def _reading_has_changed(plan: Plan, summary: Summary | None) -> str:
+    readings = {"Then": summary.data if summary else "", "Now": plan.data and plan.data.summary}
+    return (
+        "If the data is as it was, the earlier regsearch that ran this study misread it, or let "
+        "rows that it trained on into the scores. The study still opens and predicts as it did.\n"
+    ) + "".join(
+        f"  {when}: {'; '.join(text.splitlines())}\n"
+        for when, text in readings.items()
+        if text and len(set(readings.values())) > 1
+    )
+
+
 def claim(plan: Plan, *, say: Callable[[str], None]) -> str:
     """Record the study in its folder and return its id, or refuse to mix it with another."""
-    folder, fixed = plan.folder, _fixed(plan)
-    study_id = uuid.uuid4().hex
+    folder, now = plan.folder, _identity(plan)
+    summary, asked = folder.intact_summary(), count_asked(folder.journal)
     anew = f"start a new study with --set name={plan.spec.name}-2."
-    if folder.journal.exists():
-        before = folder.read_identity()
-        changes = list(_changes("", before["fixed"], fixed))
-        ended = [trial for trial in read_trials(folder.journal) if trial.finished]
-        failed = sum(trial.state == "failed" for trial in ended)
-        scored = any(trial.state != "failed" and trial.ending != "diverged" for trial in ended)
-        if changes and scored:
-            raise InputError(
-                f"{folder.path} holds trials of this study from before it changed:\n"
-                + "".join(f"  {change}\n" for change in changes)
-                + "Old and new trials can't be compared. Undo the change to resume, or "
-                + anew
-            )
-        # An error that failed every trial may have been fixed outside the study, too.
-        if changes or (not scored and failed >= min(REPEATS, plan.trials)):
-            say("No earlier trial has a score, so the study starts again.")
-            folder.forget_trials()
-        else:
-            study_id = before["id"]
-    elif folder.best.exists():
-        raise InputError(f"{folder.journal} is gone. Put it back to resume, or {anew}")
-    folder.write_identity({"id": study_id, "study": dump_study(plan.spec), "fixed": fixed})
-    return study_id
+    # A trial whose result the journal lost runs again. One whose values it lost can't.
+    counted = sum(dict(summary.trials).values()) if summary and summary.best else 0
+    if asked < max(counted, folder.best.exists()):
+        state = "is cut off" if folder.journal.exists() else "is gone"
+        raise InputError(f"{folder.journal} {state}. Put it back to resume, or {anew}")
+    if not asked:
+        folder.forget_trials()
+        folder.write_identity(now)
+        return str(now["id"])
+    before = folder.read_identity()
+    if is_format_1 := "columns" not in before:
+        before = _from_format_1(plan, before)
+    changes = list(_changes(before, now))
+    ended = [trial for trial in read_trials(folder.journal) if trial.finished]
+    failed = sum(trial.state == "failed" for trial in ended)
+    scored = folder.best.exists() or any(
+        trial.state != "failed" and trial.ending != "diverged" for trial in ended
+    )
+    if changes and scored:
+        reread = is_format_1 and plan.data and before["fixed"]["data"] != now["fixed"]["data"]
+        raise InputError(
+            f"{folder.path} holds trials of this study from before it changed:\n"
+            + "".join(f"  {change}\n" for change in changes)
+            + (_reading_has_changed(plan, summary) if reread else "")
+            + f"Old and new trials can't be compared. Undo any change to resume, or {anew}"
+        )
+    # An error that failed every trial may have been fixed outside the study, too.
+    if changes or (not scored and failed >= min(REPEATS, plan.trials)):
+        say("No earlier trial has a score, so the study starts again.")
+        folder.forget_trials()
+    else:
+        now |= {"id": before["id"], "batches": before["batches"] | now["batches"]}
+    folder.write_identity(now)
+    return str(now["id"])

@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from regsearch.errors import InputError, StudyError
+from regsearch.results.records import TrialRecord
 from regsearch.results.summary import Candidate
 from regsearch.search.algorithms import rungs_of
 from regsearch.search.crew import Crew, Task
@@ -62,7 +63,8 @@ class Search(Sponsor):
         self.say = say
         self.spec = plan.spec
         self.snapshots = plan.folder.work / "snapshots"
-        self.shelf = Shelf(plan.folder.work / "trials")
+        self.shelf = Shelf(plan.folder.trials)
+        self.seed = derive_seed(self.spec.seed, "search")
         self.rungs = rungs_of(ledger.study.pruner)
         self.kept = KEPT if plan.predicts_rows else KEPT_WITHOUT_ENSEMBLE
         if not finishes:
@@ -79,7 +81,7 @@ class Search(Sponsor):
     def run(self, *, deadline: float, grace: float) -> None:
         """Until the budget is spent. Trials that the deadline cuts off wait for the next run."""
         self.deadline = deadline
-        self._sweep()
+        self.sweep()
         try:
             self.crew.work(
                 wanted=self._wanted,
@@ -88,11 +90,11 @@ class Search(Sponsor):
             )
         finally:
             self.ledger.suspend(self.running)
-        self._sweep()
+        self.sweep()
         if self.ledger.exhausted and self.ledger.taken < self.plan.trials:
             self.say(f"The sampler has no more settings to try after {len(self.ledger.records)}.")
 
-    def _sweep(self) -> None:
+    def sweep(self) -> None:
         """Delete the weights and snapshots that can no longer matter."""
         # Or a power cut could leave a journal whose best trial has lost its weights.
         self.ledger.file.sync()
@@ -127,14 +129,16 @@ class Search(Sponsor):
                 size = min(size, max(workers, self.ledger.counts.total()))
         attempts = []
         for record in self.ledger.ask(int(min(size, self.plan.trials - self.ledger.taken))):
-            # Different starts make a better ensemble; with no ensemble, the same start makes a
-            # fairer comparison.
-            seed = derive_seed(self.spec.seed, "weights", record.number * self.plan.predicts_rows)
-            attempts.append(Attempt(Fit(record.number, record.params, seed), str(record.number)))
+            attempts.append(self.attempt(record))
             self.running[record.number] = attempts[-1]
             self.wave_shape = record.params
-        seed, last = derive_seed(self.spec.seed, "search"), not self._wanted()
-        return self.tasks(attempts, seed=seed, spread=workers, last=last)
+        return self.tasks(attempts, seed=self.seed, spread=workers, last=not self._wanted())
+
+    def attempt(self, record: TrialRecord) -> Attempt:
+        # Different starts make a better ensemble; with no ensemble, the same start makes a fairer
+        # comparison.
+        seed = derive_seed(self.spec.seed, "weights", record.number * self.plan.predicts_rows)
+        return Attempt(Fit(record.number, record.params, seed), str(record.number))
 
     @property
     def under_way(self) -> float:
@@ -192,7 +196,7 @@ class Search(Sponsor):
             self.enough_at = min(self.enough_at, time.monotonic() + HAND_IN_SECONDS)
             self.leaders.insert(place, self.ledger.records[number])
             del self.leaders[self.kept :]
-            self._sweep()
+            self.sweep()
 
     def failed(self, attempt: Attempt, fault: Failed) -> None:
         number = attempt.fit.key

@@ -10,9 +10,11 @@ from typing import Any
 
 from regsearch.errors import StudyError
 from regsearch.report.page import write_report
+from regsearch.results.archives import missing_or_damaged
 from regsearch.results.summary import Summary
 from regsearch.search.algorithms import check_algorithms, make_pruner
 from regsearch.search.crew import Crew
+from regsearch.search.earlier import Earlier
 from regsearch.search.finish import Choices, Contender, Finish
 from regsearch.search.identity import claim
 from regsearch.search.ledger import Ledger
@@ -21,6 +23,7 @@ from regsearch.search.loop import Search
 from regsearch.search.mirrors import Mirrors
 from regsearch.search.outcome import blank_summary, count_trials, save_choices, tidy
 from regsearch.search.plan import Plan
+from regsearch.search.retraining import Retraining
 from regsearch.search.shelf import Trained
 from regsearch.search.stacking import Stacking
 from regsearch.search.verdict import judge
@@ -32,6 +35,7 @@ GRACE_SHARE = 0.04
 # Scoring, the report and MLflow need this long however short the timeout, up to this share of it.
 CLOSING_SECONDS, CLOSING_SHARE = 5.0, 0.3
 SHOW_SECONDS, SAVE_SECONDS = 0.2, 5.0
+_KEPT = "The model and its scores are those of an earlier run"
 
 
 class Session:
@@ -45,12 +49,13 @@ class Session:
         # A wrong sampler or pruner is found before anything is written.
         check_algorithms(spec, plan.space, steps=plan.description.steps)
         pruner = make_pruner(spec, steps=plan.description.steps)
+        self.earlier = Earlier.of(folder, folder.intact_summary())
         self.study_id, self.files = claim(plan, say=listener.say), files
         self.ledger = Ledger(folder.journal, spec, plan.space, pruner)
-        self.summary = folder.read_summary() if folder.result.exists() else blank_summary(plan)
+        self.summary = folder.intact_summary() or blank_summary(plan)
         self.stacking = Stacking(spec, plan.dataset if plan.stacks else None, crew.devices)
         # Running with `finish: false` doesn't throw away what an earlier finish made or used.
-        finishes = spec.finish or bool(self.summary.leaders)
+        finishes = spec.finish or self.earlier.finished
         self.search = Search(
             plan, self.ledger, crew, self.stacking, finishes=finishes, say=listener.say
         )
@@ -68,8 +73,7 @@ class Session:
             share = SEARCH_SHARE if self.plan.spec.finish else TRAINING_SHARE
             self.search.run(deadline=self._at(share), grace=GRACE_SHARE * self.timeout)
             self._show()
-            enough = {self._basis(finish) for finish in (True, self.plan.spec.finish)}
-            if self.summary.basis not in enough or not self.plan.folder.best.exists():
+            if self.earlier.lost or not self._is_current():
                 self._conclude()
             self._publish()
         except BaseException as error:
@@ -84,7 +88,8 @@ class Session:
         self.mirrors.wait_for_ids()
         self._save()
         tidy(self.plan, self.summary)
-        if self.summary.basis:
+        self.search.sweep()
+        if self._is_current():
             shutil.rmtree(self.plan.folder.finish, ignore_errors=True)
         write_report(self.plan.folder)
 
@@ -98,6 +103,8 @@ class Session:
             say(plan.data.summary)
         for note in plan.data_notes:
             say(note)
+        for file in self.earlier.lost:
+            say(f"{missing_or_damaged(file)} It will be rebuilt.")
         done = self.ledger.counts.total()
         total = (
             "as many trials as time allows" if plan.trials == math.inf else f"{plan.trials} trials"
@@ -105,40 +112,86 @@ class Session:
         resumed = f"; {done} done before" if done else ""
         say(f"Searching {', '.join(plan.searched) or 'one setting'}: {total}{resumed}.")
 
-    def _basis(self, finish: bool) -> str:
-        dataset = self.plan.dataset
-        digest = hashlib.sha256(json.dumps([self.ledger.counts.total(), finish]).encode())
+    def _basis(self, finish: bool, trials: int | None = None) -> str:
+        dataset, trials = self.plan.dataset, trials or self.ledger.counts.total()
+        digest = hashlib.sha256(json.dumps([trials, finish]).encode())
+        digest.update(self.plan.description.batches.get("test", "").encode())
         if dataset:
             x = dataset.x[dataset.test]
             for part in (x.indices if dataset.kind == "text" else x, dataset.y[dataset.test]):
                 digest.update(part.tobytes())
         return digest.hexdigest()[:16]
 
-    def _leaders(self) -> list[Trained]:
-        shelved = (self.search.shelf.get(str(record.number)) for record in self.search.leaders)
-        return [trained for trained in shelved if trained]
+    def _is_current(self) -> bool:
+        """Whether the summary rests on all the trials, and on today's test rows."""
+        return self.summary.basis in {self._basis(each) for each in (True, self.plan.spec.finish)}
+
+    def _test_rows_changed(self) -> bool:
+        counts = range(self.ledger.counts.total(), 0, -1)
+        basis = self.summary.basis
+        return basis is not None and all(self._basis(True, trials) != basis for trials in counts)
+
+    def _leaders(self, *, finishes: bool, deadline: float) -> list[Trained]:
+        """The best trial, then any that an earlier finish chose, so that it is confirmed too."""
+        earlier, records = self.earlier, self.ledger.records
+        first = [self.search.leaders[0].number]
+        if earlier.chosen is not None and earlier.chosen < len(records):
+            first = list(dict.fromkeys([*first, earlier.chosen]))
+        others = [r.number for r in self.search.leaders if finishes and r.number not in first]
+        retraining = Retraining(
+            self.search,
+            deadline=deadline if earlier.best else math.inf,
+            grace=GRACE_SHARE * self.timeout,
+        )
+        wanted = [records[number] for number in first + others]
+        return retraining.weights_of(wanted, needed=len(first), delivered=earlier.best)
 
     def _conclude(self) -> None:
-        plan, leaders = self.plan, self._leaders()
-        if not leaders:
+        plan, earlier = self.plan, self.earlier
+        if not self.search.leaders:
             raise StudyError(self._why_no_model())
+        repairs = earlier.finished and bool(earlier.lost)
+        finishes = plan.spec.finish or repairs or (earlier.finished and self._test_rows_changed())
+        if earlier.finished and not finishes:
+            return self._keep("with `finish: false`, later trials were not compared with it")
+        deadline = math.inf if repairs else self._at(TRAINING_SHARE)
+        if not (leaders := self._leaders(finishes=finishes, deadline=deadline)):
+            return self._keep("time ran out for training the leaders. Running again goes on")
         choices, tested, whole = Choices(Contender(leaders[0]), leaders[0]), {}, True
-        if plan.spec.finish:
+        if not finishes and not self._improves(leaders[0]):
+            self.summary.basis = self._basis(False)
+            return None
+        if finishes:
             finish = Finish(
                 plan,
                 self.crew,
                 self.stacking,
-                deadline=self._at(TRAINING_SHARE),
+                deadline=deadline,
                 grace=GRACE_SHARE * self.timeout,
                 announce=self._announce,
             )
             choices = finish.choose(leaders, searched=self.ledger.counts.total())
             whole = time.monotonic() < finish.deadline
+            # A finish that did less than the earlier one doesn't replace it.
+            unconfirmed = bool(self.summary.leaders) and not choices.ranking
+            if earlier.finished and not whole and (self.summary.basis or unconfirmed):
+                return self._keep("time ran out in the new finish. Running again goes on")
+            if unconfirmed and not repairs:
+                return self._keep("no leader could be confirmed in the new finish")
             if plan.description.has_test:
                 self._announce("scoring the test rows")
                 tested = judge(plan, self.crew, choices)
         # A finish that time cut short is taken up again by the next run.
-        self._adopt(choices, tested, basis=self._basis(plan.spec.finish) if whole else None)
+        self._adopt(choices, tested, basis=self._basis(finishes) if whole else None)
+
+    def _improves(self, leader: Trained) -> bool:
+        """Whether it is at least as good as the model in best.ckpt, if there is one."""
+        best, cost = self.earlier.best, self.plan.spec.objective.cost
+        return best is None or cost(leader.candidate.value) <= cost(best.value)
+
+    def _keep(self, why: str) -> None:
+        others = [note for note in self.summary.notes if not note.startswith(_KEPT)]
+        self.summary.notes = [*others, f"{_KEPT}: {why}."]
 
     def _adopt(self, choices: Choices, tested: dict[str, Any], *, basis: str | None) -> None:
         """No signal comes between the models and the summary that names them."""
@@ -146,14 +199,10 @@ class Session:
             self.summary = save_choices(self.plan, choices, tested)
             self.summary.basis = basis
             self._save()
+            self.earlier = Earlier.of(self.plan.folder, self.summary)
 
     def _why_no_model(self) -> str:
         counts = self.ledger.counts
-        if counts["complete"]:
-            return (
-                f"The best trials' weights are gone from {self.plan.folder.work}. Put them back, "
-                "or start a new study under another name."
-            )
         errors = [record.error for record in self.ledger.records if record.error]
         advice = f"The last error:\n{errors[-1]}" if errors else "Try lower learning rates."
         return (
@@ -167,14 +216,15 @@ class Session:
         if failed:
             self.mirrors.wait_for_ids()
         with suppress(OSError):
+            leaders = self.search.leaders
+            best = self.search.shelf.get(str(leaders[0].number)) if leaders else None
             # What an earlier finish chose is worth more than an unconfirmed leader.
-            finished = self.summary.leaders or self.summary.ensemble
-            if not finished and (leaders := self._leaders()):
-                best = Choices(Contender(leaders[0]), leaders[0])
-                self.summary = save_choices(self.plan, best, {})
+            if best and not self.earlier.finished and self._improves(best):
+                self.summary = save_choices(self.plan, Choices(Contender(best), best), {})
             self.summary.status = "stopped"
             self._save()
-            tidy(self.plan, self.summary)
+            if self.summary.best:
+                tidy(self.plan, self.summary)
         self.mirrors.stop(failed=failed)
 
     def _announce(self, doing: str) -> None:
@@ -191,6 +241,8 @@ class Session:
 
     def _save(self) -> None:
         self.saved = time.monotonic()
+        # The summary never counts a trial that a power cut could take from the journal.
+        self.ledger.file.sync()
         count_trials(self.summary, self.ledger)
         self.summary.experiment_id, self.summary.run_id = self.mirrors.ids
         self.plan.folder.write_summary(self.summary)

@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from regsearch.files import write_atomically
+from regsearch.results.archives import is_intact
 from regsearch.results.summary import Candidate
 from regsearch.training.messages import Finished
 
@@ -29,7 +30,14 @@ class Trained:
 
 class Shelf:
     def __init__(self, folder: Path) -> None:
+        """Damaged files are deleted, so that their fits are trained again."""
         self.folder = folder
+        for file in folder.glob("*.npz"):
+            if not is_intact(file):
+                file.unlink()
+
+    def file(self, name: str) -> Path:
+        return self.folder / f"{name}.npz"
 
     def put(self, name: str, candidate: Candidate, result: Finished) -> None:
         about = {"candidate": candidate.model_dump(), "epochs": result.epochs}
@@ -38,10 +46,10 @@ class Shelf:
             arrays["predictions"] = result.predictions
         buffer = io.BytesIO()
         np.savez(buffer, about=json.dumps(about), allow_pickle=False, **arrays)
-        write_atomically(self.folder / f"{name}.npz", buffer.getvalue())
+        write_atomically(self.file(name), buffer.getvalue())
 
     def get(self, name: str) -> Trained | None:
-        file = self.folder / f"{name}.npz"
+        file = self.file(name)
         if not file.exists():
             return None
         with np.load(file) as arrays:

@@ -35,7 +35,7 @@ def held(folder: StudyFolder) -> Iterator[None]:
     try:
         folder.path.mkdir(parents=True, exist_ok=True)
         strangers = [path.name for path in folder.path.iterdir() if not folder.owns(path)]
-        if strangers and not folder.identity.exists():
+        if strangers and not (folder.identity.exists() or folder.journal.exists()):
             raise InputError(
                 f"{folder.path} holds {strangers[0]}, and is not a study's folder. "
                 "Choose another --out, or another name."

@@ -1,11 +1,14 @@
 """Running a study again: with more trials, more time, or something changed."""
 
+import math
 import signal
 from types import SimpleNamespace
 
 import pytest
 
 from regsearch.errors import InputError, Interrupted
+from regsearch.search.fitting import Attempt, Fitting
+from regsearch.training.messages import Fit
 from tests.faults import saboteur
 
 MODULE = """
@@ -155,3 +158,49 @@ def test_a_stack_that_time_cuts_off_gives_its_best_member(bench):
     hurried = bench.run(None, budget={"trials": 8, "timeout": 0.01}, pruner="none")
     assert bench.finished[hurried.best.trial].ending == "timeout"
     assert hurried.best.trial == bench.run(8, name="whole", pruner="none").best.trial
+
+
+def test_an_extension_that_is_stopped_or_out_of_time_keeps_the_earlier_finish(bench, clock):
+    first, model = bench.run(4, finish=True), bench.folder.best.read_bytes()
+
+    def assert_kept(summary):
+        assert (summary.best, summary.test) == (first.best, first.test)
+        assert bench.folder.best.read_bytes() == model
+
+    bench.show = lambda status: status.done == 6 and signal.raise_signal(signal.SIGTERM)
+    with pytest.raises(Interrupted):
+        bench.run(6, finish=True)
+    del bench.show
+    assert_kept(bench.folder.read_summary())
+
+    summary = bench.run(6, budget={"trials": 6, "timeout": 300}, finish=True)
+    assert_kept(summary)
+    assert "time ran out in the new finish" in summary.notes[-1]
+
+    summary = bench.run(6, finish=True)
+    bench.audit(6)
+    assert not summary.notes and first.best.trial in [lead.trial for lead in summary.leaders]
+
+
+def test_other_test_rows_are_scored_again(bench):
+    rows, test = bench.path / "rows.csv", bench.path / "test.csv"
+    lines = [f"{i / 7},{'ab'[i >= 30]}\n" for i in range(60)]
+    rows.write_text("x,y\n" + "".join(lines[::2]))
+    test.write_text("x,y\n" + "".join(lines[1::2]))
+    bench.settings |= {
+        "data": {"path": str(rows), "test_path": str(test), "target": "y", "split": {"folds": 1}},
+        "model": {"class_path": "regsearch.MLP", "init_args": {"width": 8}},
+    }
+    first = bench.run(2, target=saboteur.REAL, finish=True)
+    test.write_text(test.read_text().translate(str.maketrans("ab", "ba")))
+    again = bench.run(2, target=saboteur.REAL, finish=False)
+    assert again.best == first.best
+    assert again.test["best"]["accuracy"] == pytest.approx(1 - first.test["best"]["accuracy"])
+
+
+def test_a_damaged_snapshot_costs_only_its_epochs(tmp_path):
+    (tmp_path / "0.ckpt").write_bytes(b"PK\x03\x04 and no more")
+    sponsor = SimpleNamespace(
+        snapshot=lambda name: tmp_path / f"{name}.ckpt", deadline=math.inf, rungs=None
+    )
+    assert Fitting(sponsor, [Attempt(Fit(0, {}, 0), "0")], 0, None).begin().resume is None

@@ -1,16 +1,20 @@
 """Each folder here is a study of iris, as that format saved it. Never regenerate one."""
 
+import shutil
 from pathlib import Path
 
 import pandas as pd
 import pytest
 
 import regsearch
+from regsearch.results.journal import read_trials
 
-
-@pytest.mark.parametrize(
+each_format = pytest.mark.parametrize(
     "folder", sorted(Path(__file__).parent.glob("format-*")), ids=lambda p: p.name
 )
+
+
+@each_format
 def test_a_saved_study_opens_whole(folder):
     result = regsearch.load(folder)
     assert len(result.study.trials) == 4 and result.summary.best.confirmed.seeds == 2
@@ -20,3 +24,33 @@ def test_a_saved_study_opens_whole(folder):
     for model, rows in expected.groupby("model"):
         predicted = result.predict(rows, model)
         pd.testing.assert_frame_equal(predicted, rows[predicted.columns], atol=1e-5)
+
+
+@each_format
+def test_a_saved_study_resumes_and_extends_with_no_work_folder(folder, tmp_path):
+    saved = regsearch.load(folder).summary
+    study = {
+        "name": "iris",
+        "data": {"builtin": "iris", "split": {"folds": 2}},
+        "model": {"class_path": "regsearch.MLP", "init_args": {"width": 4}},
+        "train": {"max_epochs": 6},
+    }
+    shutil.copytree(folder, tmp_path / "iris")
+
+    def run(trials):
+        return regsearch.run(
+            study | {"budget": {"trials": trials}}, tmp_path, workers=1, quiet=True
+        )
+
+    resumed = run(4)
+    assert resumed.folder.best.read_bytes() == (folder / "best.ckpt").read_bytes()
+    assert (resumed.summary.test, resumed.summary.ensemble) == (saved.test, saved.ensemble)
+
+    extended = run(5)
+    summary, trials = extended.summary, read_trials(extended.folder.journal)
+    assert trials[:4] == read_trials(folder / "optuna.journal") and trials[4].finished
+    assert summary.space == saved.space and summary.ensemble and summary.test
+    # The old winner is trained again to the same score, and stands unless another beats it.
+    (again,) = [leader for leader in summary.leaders if leader.trial == saved.best.trial]
+    assert again.value == pytest.approx(saved.best.value, rel=1e-3)
+    assert summary.best.confirmed.mean <= saved.best.confirmed.mean * (1 + 1e-3)
