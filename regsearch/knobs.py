@@ -165,3 +165,9 @@ def active_regularizers(params: Mapping[str, Any]) -> list[str]:
         and not KNOBS[name].adjusts
         and value is not None
     ]
+
+
+def has_effect(name: str, value: Any, *, built_in: bool) -> bool:
+    """Some knobs take the place of a user's own setting, so that even 0 or `none` is a change."""
+    replaces = not built_in and name in ("dropout", "weight_decay", "label_smoothing", "norm")
+    return value is not None and (replaces or name == "input_scaling" or value not in (0, "none"))

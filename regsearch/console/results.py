@@ -13,7 +13,11 @@ def closing_lines(summary: Summary, path: Path, *, predicts: bool, store: str | 
     """`store` is MLflow's address, if the trials aren't in the workspace's own."""
     compare = f"regsearch ui {shlex.quote(str(path.parent))}"
     if store:
-        compare = f"the experiment {summary.name!r} in MLflow at {redact(store)}"
+        # The experiment has another name if the study's own was deleted or taken.
+        experiment = f"experiment {summary.experiment_id} in " if summary.experiment_id else ""
+        compare = f"{experiment}MLflow at {redact(store)}"
+    if summary.run_id is None:
+        compare = f"once they are recorded, {compare}"
     use = f"regsearch.load({str(path)!r}).model()"
     if predicts:
         use = f"regsearch predict {shlex.quote(str(path))} NEW.csv -o OUT.csv"

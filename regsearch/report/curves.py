@@ -26,8 +26,8 @@ def curves_section(summary: Summary) -> Section | None:
     return Section(
         "curves",
         "Training against validation",
-        f"The dot marks the {step} whose weights were kept.{folds} Training loss is measured "
-        "with dropout and augmentation on, so it can lie above validation loss.",
+        f"The dot marks the {step} with the best {printable(metric)}.{folds} Training loss is "
+        "measured with dropout and augmentation on, so it can lie above validation loss.",
         charts=[chart for chart in charts if chart.figure["data"]],
     )
 
@@ -38,7 +38,7 @@ def _contenders(summary: Summary) -> list[tuple[str, Candidate, str]]:
     if best and best.trial is None:
         baseline = best if best.curves else baseline
     if baseline:
-        shown.append((f"Baseline: {baseline_name(summary.kind)}", baseline, BLUE))
+        shown.append((f"Baseline: {baseline_name(summary)}", baseline, BLUE))
     if best and best.trial is not None:
         role = "Winner" if summary.status == "finished" else "Best so far"
         shown.append((f"{role}: trial {best.trial}", best, ORANGE))

@@ -1,12 +1,23 @@
 """What the curves say about over- and underfitting, and which ranges were too narrow."""
 
 import math
+from dataclasses import dataclass
+from statistics import median, median_low
 from typing import Any
 
 from regsearch.knobs import ARGUMENTS, BUILT_IN, KNOBS
-from regsearch.report.wording import in_effect, listed, percent, printable, value_text
-from regsearch.results.summary import Candidate, Summary
+from regsearch.report.wording import (
+    change,
+    in_effect,
+    listed,
+    number,
+    printable,
+    settings_text,
+    value_text,
+)
+from regsearch.results.summary import Candidate, Summary, is_positive_loss
 from regsearch.spec.space import Choice, Fixed, Range, leaves, parse_space
+from regsearch.spec.study import Objective
 
 # Fewer validations than this show no trend.
 SHORTEST_CURVE = 5
@@ -18,90 +29,131 @@ IMPROVING = 0.01
 EDGE = 0.05
 
 
+@dataclass(frozen=True)
+class _Curve:
+    objective: Objective
+    # By step, with lower better.
+    costs: dict[int, float]
+
+    @classmethod
+    def of(cls, summary: Summary, candidate: Candidate) -> "_Curve":
+        """Accuracy stays flat while a model grows overconfident; the loss shows it."""
+        objective = summary.objective
+        if "val_loss" in candidate.curves and objective.metric != "val_loss":
+            objective = Objective()
+        values = enumerate(candidate.curves.get(objective.metric, []), 1)
+        return cls(objective, {step: objective.cost(v) for step, v in values if v is not None})
+
+    @property
+    def best_step(self) -> int:
+        return min(self.costs, key=self.costs.__getitem__)
+
+    @property
+    def lowest(self) -> float:
+        return self.costs[self.best_step]
+
+    @property
+    def is_loss(self) -> bool:
+        return is_positive_loss(self.objective, self.costs.values())
+
+    @property
+    def scale(self) -> float:
+        """What a change is a share of. A score's best may be zero, or nearly."""
+        typical = 0 if self.is_loss else median(map(abs, self.costs.values()))
+        return max(abs(self.lowest), typical)
+
+    @property
+    def ending(self) -> list[float]:
+        """The last three costs, less any up to the best."""
+        best = self.best_step
+        return [cost for step, cost in self.costs.items() if step > best][-3:]
+
+    @property
+    def end(self) -> float:
+        """Where it ends. One bad step doesn't count, nor bad ones that it recovers from."""
+        ending = self.ending
+        return min(median_low(ending), ending[-1]) if len(ending) > 1 else self.lowest
+
+    def near_best(self, cost: float) -> bool:
+        return cost - self.lowest <= TURNED * self.scale
+
+    @property
+    def ends_well(self) -> bool:
+        return all(map(self.near_best, self.ending[-1:]))
+
+    @property
+    def still_improving(self) -> bool:
+        values = list(self.costs.values())
+        if len(values) < 2 or not self.ends_well:
+            return False
+        late = values.index(self.lowest) >= len(values) - 1 - len(values) // 25
+        earlier = min(values[: -max(1, len(values) // 5)])
+        return late and earlier - self.lowest > IMPROVING * max(abs(earlier), self.scale)
+
+
 def fit_lines(summary: Summary) -> list[str]:
+    if summary.best is None:
+        return []
+    return [*_overfitting(summary, summary.best), *_underfitting(summary, summary.best)]
+
+
+def _overfitting(summary: Summary, best: Candidate) -> list[str]:
     """Training loss is measured with dropout and augmentation on, and maybe in other units, so
     only its trend is used, and overfitting is judged on the baseline where there is one."""
-    best, baseline = summary.best, summary.baseline
-    if best is None:
+    judged, subject = summary.baseline or best, "The winner"
+    if summary.baseline and summary.kind in BUILT_IN:
+        subject = "Without regularization the model"
+    elif summary.baseline:
+        tuned = settings_text(judged.params, summary)
+        subject = "The baseline" if tuned else "As it came, the model"
+    curve = _Curve.of(summary, judged)
+    if len(curve.costs) < SHORTEST_CURVE or curve.still_improving:
         return []
-    lines = []
-    judged = baseline or best
-    unregularized = "Without regularization" if summary.kind in BUILT_IN else "As it came,"
-    subject = f"{unregularized} the model" if baseline else "The best trial"
-    metric = printable(_judged_metric(summary, judged))
-    costs = _costs(summary, judged)
-    if len(costs) >= SHORTEST_CURVE:
-        lowest = min(costs, key=costs.__getitem__)
-        turn = _turn(costs)
-        if turn > TURNED and _training_went_on(judged, lowest):
-            lines.append(
-                f"{subject} overfits: {metric} is best at {step_name(summary)} {lowest}, "
-                f"then gets {percent(turn)} worse."
-            )
-        elif turn > TURNED:
-            lines.append(
-                f"{subject} trains unsteadily: its training loss and {metric} both get worse "
-                f"after {step_name(summary)} {lowest}. A lower learning rate may help."
-            )
-        elif not _still_improving(summary, judged):
-            lines.append(f"{subject} shows little overfitting: {metric} ends near its best.")
-    if _still_improving(summary, best):
-        if summary.kind not in BUILT_IN:
-            lines.append(
-                "The winner was still improving when training ended. Unless its learning rate "
-                "anneals, it underfits: raise train.max_epochs."
-            )
-        elif _schedule(summary, best) == "constant":
-            lines.append(
-                "The winner underfits: it was still improving at its last epoch. "
-                "Raise train.max_epochs."
-            )
-    return lines
+    metric, step = printable(curve.objective.metric), f"{step_name(summary)} {curve.best_step}"
+    if curve.ends_well:
+        return [f"{subject} shows little overfitting: {metric} ends near its best."]
+    if curve.near_best(curve.end):
+        return []
+    if curve.is_loss:
+        then = f"gets {change(1 - curve.end / curve.lowest, share=True)}"
+    else:
+        start, end = (number(curve.objective.cost(cost)) for cost in (curve.lowest, curve.end))
+        then = f"goes from {start} to {end}"
+    training = judged.curves.get("train_loss", [])[curve.best_step - 1 :]
+    later = [loss for loss in training if loss is not None]
+    if len(later) < 2:
+        return [f"{subject} has its best {metric} at {step}; it then {then}."]
+    if min(later[1:][-3:]) <= later[0]:
+        return [f"{subject} overfits: {metric} is best at {step}, then {then}."]
+    return [
+        f"{subject} trains unsteadily: its training loss and {metric} both get worse "
+        f"after {step}. A lower learning rate may help."
+    ]
+
+
+def _underfitting(summary: Summary, best: Candidate) -> list[str]:
+    curve = _Curve.of(summary, best)
+    if not curve.still_improving or best.ending == "patience":
+        return []
+    improving = f"{printable(curve.objective.metric)} was still improving"
+    if best.ending == "timeout":
+        return [f"The winner's {improving} when budget.timeout cut its training short."]
+    if best.ending is None and summary.timed_out:
+        return []
+    if summary.kind not in BUILT_IN:
+        return [
+            f"The winner's {improving} when training ended. Unless its learning rate "
+            "anneals, it underfits: train it for longer."
+        ]
+    given = best.params.get("model.schedule") or summary.arguments.get("schedule")
+    if (given or ARGUMENTS["schedule"].default) != "constant":
+        return []
+    return [f"The winner underfits: its {improving} at the end. Raise train.max_epochs."]
 
 
 def step_name(summary: Summary) -> str:
     """A user's module may validate more or less often than once an epoch."""
-    return "epoch" if summary.kind in BUILT_IN else "validation"
-
-
-def _schedule(summary: Summary, candidate: Candidate) -> str:
-    given = candidate.params.get("model.schedule") or summary.arguments.get("schedule")
-    return str(given or ARGUMENTS["schedule"].default)
-
-
-def _judged_metric(summary: Summary, candidate: Candidate) -> str:
-    """Accuracy stays flat while a model grows overconfident; the loss shows it."""
-    return "val_loss" if "val_loss" in candidate.curves else summary.objective.metric
-
-
-def _costs(summary: Summary, candidate: Candidate) -> dict[int, float]:
-    """By step, with lower better."""
-    metric, objective = _judged_metric(summary, candidate), summary.objective
-    sign = -1 if metric == objective.metric and objective.direction == "maximize" else 1
-    curve = enumerate(candidate.curves.get(metric, []), 1)
-    return {step: sign * value for step, value in curve if value is not None}
-
-
-def _turn(costs: dict[int, float]) -> float:
-    """How much worse than its best the curve ends. One bad step at the end doesn't count."""
-    values = list(costs.values())
-    lowest = min(values)
-    return (sorted(values[-3:])[1] - lowest) / abs(lowest) if lowest else 0
-
-
-def _training_went_on(candidate: Candidate, step: int) -> bool:
-    later = [
-        loss for loss in candidate.curves.get("train_loss", [])[step - 1 :] if loss is not None
-    ]
-    return len(later) < 2 or min(later[-3:]) <= later[0]
-
-
-def _still_improving(summary: Summary, candidate: Candidate) -> bool:
-    values = list(_costs(summary, candidate).values())
-    if len(values) < 2 or min(values[-1 - len(values) // 25 :]) > min(values):
-        return False
-    earlier = min(values[: -max(1, len(values) // 5)])
-    return earlier - min(values) > IMPROVING * abs(earlier)
+    return "epoch" if summary.kind in BUILT_IN and summary.validates_each_epoch else "validation"
 
 
 def edge_lines(summary: Summary) -> list[str]:

@@ -26,19 +26,21 @@ def epochs_section(
             if trial.ending in endings
         )
 
+    diverged = " or divergence" * bool(saved("diverged"))
     parts = [
         ("trained", trained, BLUE),
-        ("saved by pruning", saved("pruned", "diverged"), PALETTE[2]),
+        (f"saved by pruning{diverged}", saved("pruned", "diverged"), PALETTE[2]),
         ("saved by patience", saved("patience"), GREY),
     ]
     total = sum(epochs for _, epochs, _ in parts)
     if total > trained:
         note = (
-            f"The trials took {counted(trained, 'epoch')}; run to their end they would have taken "
-            f"{total:,.0f}. Patience might later have stopped some that were pruned."
+            f"The trials took {counted(trained, 'epoch')}; with none stopped in these ways they "
+            f"would have taken {total:,.0f}."
         )
+        note += " Patience might later have stopped some that were pruned." * bool(saved("pruned"))
     else:
-        note = f"Every trial ran to its end: {counted(trained, 'epoch')} in all."
+        note = f"The trials took {counted(trained, 'epoch')}. Pruning and patience saved none."
     if summary.epochs.finish:
         note += f" The finish took {summary.epochs.finish:,.0f} more."
     shown = [part for part in parts if part[1]]
@@ -63,7 +65,10 @@ def failures_section(trials: Sequence[TrialRecord]) -> Section | None:
         Row(error, [f"{len(numbers):,}"], f"trial{'s' * (len(numbers) > 1)} {listed(numbers, 8)}")
         for error, numbers in commonest
     ]
-    note = "The commonest errors. Each trial's traceback is in its MLflow run."
+    note = (
+        "The commonest errors. Trial N's traceback is "
+        'regsearch.load(FOLDER).study.trials[N].user_attrs["error"].'
+    )
     return Section("failures", "Failed trials", note, table=Table(["Error", "Trials"], rows))
 
 

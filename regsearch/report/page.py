@@ -18,6 +18,7 @@ from regsearch.report.scores import scores_section
 from regsearch.report.snippet import snippet
 from regsearch.report.verdict import standing, tally, verdict_lines
 from regsearch.report.weights import weights_section
+from regsearch.report.wording import printable
 from regsearch.results.folder import StudyFolder
 from regsearch.results.journal import read_trials
 from regsearch.results.records import TrialRecord
@@ -45,6 +46,7 @@ def write_report(folder: StudyFolder) -> Path:
         tally=tally(summary),
         standing=standing(summary),
         lines=verdict_lines(summary),
+        data_notes=[printable(note) for note in summary.data_notes],
         snippet=snippet(saved, folder.path, study) if loadable else None,
         sections=sections,
     )
@@ -60,7 +62,8 @@ def write_report(folder: StudyFolder) -> Path:
 
 def _so_far(summary: Summary, trials: Sequence[TrialRecord]) -> Summary:
     """result.json lags behind a running study, and may hold the finish of a shorter one."""
-    kept = {"name", "status", "kind", "task", "objective", "space", "data", "folds"}
+    kept = {"name", "status", "kind", "task", "objective", "space", "data", "data_notes", "folds"}
+    kept.add("validates_each_epoch")
     now = Summary(
         **{name: getattr(summary, name) for name in kept},
         trials=Counts(**Counter[str](trial.state for trial in trials)),

@@ -127,8 +127,8 @@ def scores_section(summary: Summary, trials: Sequence[TrialRecord]) -> Section |
                 charts.append(_over_choices(scatter, name, values))
     better = "higher" if summary.objective.direction == "maximize" else "lower"
     note = (
-        f"Each point is a trial's {printable(scatter.metric)}; {better} is better. The other knobs "
-        "vary too, and a pruned trial shows its best score before it was stopped."
+        f"Each point is a trial's {printable(scatter.metric)}; {better} is better. Any other "
+        "searched knobs vary too, and a pruned trial shows its best score before it was stopped."
     )
     if len(scatter.trials) < len(trials):
         note += (

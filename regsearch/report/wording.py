@@ -1,15 +1,21 @@
 """Numbers, settings and lists as a person reads them."""
 
 import json
+import math
+import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from regsearch.knobs import BUILT_IN, KNOBS, ModelKind, active_regularizers
-from regsearch.results.summary import Comparison, Summary
+from regsearch.knobs import BUILT_IN, KNOBS, ModelKind, active_regularizers, has_effect
+from regsearch.results.summary import Candidate, Comparison, Summary
 from regsearch.spec.space import Fixed, parse_space
 
 # The kind of norm that each of these adjusts; the other adjusting knobs suit any kind.
 _NORM_OF = {"norm_groups": "group", "norm_momentum": "batch"}
+# The part of a logged name that says "validation": val_loss, loss/val, ValLoss.
+_VALIDATION = re.compile(
+    r"(^|[_/.\- ])(?i:validation|valid|val|eval)(?:[_/.\- ]|$|(?<=[a-z])(?=[A-Z]))"
+)
 
 
 def number(value: float, digits: int = 3, *, padded: bool = False) -> str:
@@ -22,8 +28,28 @@ def number(value: float, digits: int = 3, *, padded: bool = False) -> str:
 
 
 def percent(share: float, *, signed: bool = False) -> str:
-    places = 0 if abs(share) >= 0.0995 or share == 0 else 1 if abs(share) >= 0.001 else 2
-    return f"{share:{'+' * (signed and share != 0)},.{places}%}"
+    """Never rounded to none of it, nor up to all of it."""
+    size = abs(share)
+    if 0.995 <= size < 1:
+        text = f"{math.floor(size * 1000) / 10}"
+    elif 0 < size < 0.001:
+        text = number(size * 100, 1)
+    else:
+        text = f"{size * 100:,.{int(0 < size < 0.0995)}f}"
+    return f"{'-' if share < 0 else '+' * (signed and share > 0)}{text}%"
+
+
+def change(gain: float, *, share: bool) -> str:
+    """For example: 12% better, 0.03 worse, 40 times worse."""
+    if share and gain <= -9:
+        return f"{number(1 - gain, 2)} times worse"
+    size = percent(abs(gain)) if share else number(abs(gain), 2)
+    return f"{size} {'worse' if gain < 0 else 'better'}"
+
+
+def name_on_test(metric: str) -> str:
+    """A module's own validation loop scores the test rows, and so names them `val_loss`."""
+    return printable(_VALIDATION.sub(r"\1", metric).strip("_/.- ")) or "score"
 
 
 def counted(count: float, noun: str) -> str:
@@ -65,8 +91,7 @@ def in_effect(params: Mapping[str, Any], kind: ModelKind) -> dict[str, Any]:
         if knob.adjusts and knob.adjusts in params:
             adjusted = params[knob.adjusts]
             return adjusted in (None, "none") or adjusted != _NORM_OF.get(name, adjusted)
-        # In a user's model, `dropout: 0` and `norm: none` take something away.
-        return kind in BUILT_IN and name != "input_scaling" and value in (0, "none")
+        return not has_effect(name, value, built_in=kind in BUILT_IN)
 
     return {name: value for name, value in params.items() if not does_nothing(name)}
 
@@ -82,8 +107,23 @@ def settings_text(params: Mapping[str, Any], summary: Summary) -> str:
     )
 
 
-def baseline_name(kind: ModelKind) -> str:
-    return "no regularization" if kind in BUILT_IN else "your model as it came"
+def baseline_name(summary: Summary) -> str:
+    if summary.kind in BUILT_IN:
+        return "no regularization"
+    # Its learning rate is tuned, where the search tuned that of the trials.
+    tuned = settings_text(summary.baseline.params, summary) if summary.baseline else ""
+    return f"your model at {tuned}" if tuned else "your model as it came"
+
+
+def candidate_text(candidate: Candidate, summary: Summary) -> str:
+    if candidate.trial is not None:
+        # A built-in module's `init_args` can hold knobs that every trial has on.
+        given = {name: value for name, value in summary.arguments.items() if name in KNOBS}
+        regularizers = {name: given[name] for name in active_regularizers(given)}
+        text = settings_text(regularizers | candidate.params, summary)
+        return text or "every searched knob off"
+    tuned = settings_text(candidate.params, summary) if summary.kind in BUILT_IN else ""
+    return baseline_name(summary) + f" ({tuned})" * bool(tuned)
 
 
 def clearly_worse(comparison: Comparison) -> bool:

@@ -1,14 +1,23 @@
 """`result.json`: what a study found."""
 
+from collections.abc import Iterable
 from typing import Any, Literal
 
-from pydantic import BaseModel
+from pydantic import BaseModel, model_validator
 
 from regsearch.knobs import ModelKind
+from regsearch.results.migration import from_format_1
 from regsearch.results.records import Curves
+from regsearch.spec.objective import direction_of
 from regsearch.spec.study import Objective
 
-FORMAT = 1
+FORMAT = 2
+
+
+def is_positive_loss(objective: Objective, values: Iterable[float]) -> bool:
+    """Whether a change is well told as a share. R² or a log likelihood can lie about zero."""
+    named = objective.direction == direction_of(objective.metric) == "minimize"
+    return named and all(value > 0 for value in values)
 
 
 class Counts(BaseModel):
@@ -40,6 +49,8 @@ class Candidate(BaseModel):
     # The score in the search; for the baseline, in its own tuning.
     value: float
     best_step: int
+    # What ended that fit: "finished", "patience" or "timeout".
+    ending: str | None = None
     confirmed: Confirmed | None = None
     curves: Curves = {}
     # Every metric at the best step.
@@ -61,6 +72,14 @@ class Ensemble(BaseModel):
     loss: float
 
 
+class Difference(BaseModel):
+    """An improvement in the metric's own units, with a 95% interval where there is one."""
+
+    gain: float
+    low: float | None
+    high: float | None
+
+
 class Comparison(BaseModel):
     """How much better one model did on the test rows than another."""
 
@@ -74,6 +93,15 @@ class Comparison(BaseModel):
     # What the interval is over: a paired bootstrap of rows or of blocks (groups, spans of time),
     # or seeds, where a module gives only a total and the test rows' own noise is unknown.
     over: Literal["rows", "blocks", "seeds"]
+    # How many fits of each side were scored.
+    seeds: int | None = None
+    # For any metric but a positive loss, where a share of `theirs` can be of any size.
+    difference: Difference | None = None
+
+    @property
+    def stated(self) -> "Comparison | Difference":
+        """The gain and interval that are put in words."""
+        return self.difference or self
 
     @property
     def clear(self) -> bool:
@@ -86,6 +114,8 @@ class Summary(BaseModel):
     name: str
     # "stopped" is by a signal or an error; running again goes on.
     status: Literal["running", "stopped", "finished"] = "running"
+    # What `budget.timeout` cut short in the latest run; running again goes on.
+    timed_out: list[Literal["search", "finish"]] = []
     kind: ModelKind
     task: Literal["classification", "regression"] | None = None
     objective: Objective
@@ -96,6 +126,8 @@ class Summary(BaseModel):
     # What was done to the data: rows and columns left out, a guessed task and the like.
     data_notes: list[str] = []
     folds: int = 1
+    # False where the Trainer was told to validate more or less often.
+    validates_each_epoch: bool = True
     trials: Counts = Counts()
     epochs: Epochs = Epochs()
     best: Candidate | None = None
@@ -112,8 +144,10 @@ class Summary(BaseModel):
     test: dict[str, dict[str, float]] | None = None
     # The winner against the baseline: mean scores over the same fresh seeds, with folds bagged.
     verdict: Comparison | None = None
-    # The winner against always predicting the training rows' mean, or their class shares.
+    # The winner, scored in the same way, against the best constant guess. None if not checked.
     skill: Comparison | None = None
+    # The recommended model itself against that guess.
+    recommended_skill: Comparison | None = None
     # The ensemble against best.ckpt.
     ensemble_gain: Comparison | None = None
     # The winner against itself with one knob removed, and nothing retuned.
@@ -125,6 +159,12 @@ class Summary(BaseModel):
     run_id: str | None = None
     # A hash of what the finish was given. If that is unchanged, running again repeats nothing.
     basis: str | None = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _migrate(cls, fields: Any) -> Any:
+        old = isinstance(fields, dict) and fields.get("format") == 1
+        return from_format_1(fields) if old else fields
 
     @property
     def claims_gain(self) -> bool:

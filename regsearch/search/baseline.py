@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from regsearch.knobs import KNOBS, active_regularizers
+from regsearch.knobs import KNOBS, active_regularizers, has_effect
 from regsearch.search.plan import Plan
 from regsearch.spec.space import Choice, Fixed, Range, leaves
 
@@ -12,11 +12,21 @@ _RATE_NAMES = ("lr", "learning_rate")
 
 
 def active_knobs(plan: Plan, params: dict[str, Any]) -> list[str]:
-    """In a user's module even a 0 is a change, since it removes the module's own dropout."""
-    if not plan.spec.built_in:
-        return active_regularizers(params)
-    knobs = plan.spec.model.init_args | params
-    return [name for name in active_regularizers(knobs) if knobs[name] not in (0, "none")]
+    built_in = plan.spec.built_in is not None
+    knobs = (plan.spec.model.init_args if built_in else {}) | params
+    return [k for k in active_regularizers(knobs) if has_effect(k, knobs[k], built_in=built_in)]
+
+
+def is_baseline(plan: Plan, params: dict[str, Any], baseline: dict[str, Any]) -> bool:
+    """Whether the baseline's name fits these settings too, whatever their learning rate."""
+    if active_knobs(plan, params):
+        return False
+    others = [key for key in params if key not in KNOBS and not _is_rate(key)]
+    return bool(plan.spec.built_in) or all(params[key] == baseline.get(key) for key in others)
+
+
+def _is_rate(key: str) -> bool:
+    return key.rpartition(".")[2] in _RATE_NAMES
 
 
 def without(params: dict[str, Any], knobs: list[str]) -> dict[str, Any]:
@@ -29,7 +39,7 @@ def baseline_settings(
 ) -> list[dict[str, Any]]:
     """Arguments that aren't knobs are the best trial's or, `as_it_came`, the module's own."""
     space = leaves(plan.space)
-    rate_keys = [key for key in space if key.rpartition(".")[2] in _RATE_NAMES]
+    rate_keys = [key for key in space if _is_rate(key)]
     given = plan.spec.model.init_args if plan.spec.built_in else {}
     plain = without(best, active_regularizers(given | best))
     if as_it_came:

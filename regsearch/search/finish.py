@@ -8,13 +8,14 @@ import json
 import statistics
 import time
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
 import numpy as np
 
+from regsearch.report.wording import listed
 from regsearch.results.summary import Candidate, Confirmed
-from regsearch.search.baseline import active_knobs, baseline_settings, without
+from regsearch.search.baseline import active_knobs, baseline_settings, is_baseline, without
 from regsearch.search.crew import Crew
 from regsearch.search.ensemble import select
 from regsearch.search.fitting import Attempt, Sponsor
@@ -22,12 +23,13 @@ from regsearch.search.loop import candidate_of
 from regsearch.search.plan import Plan
 from regsearch.search.shelf import Shelf, Trained
 from regsearch.search.stacking import Stacking
-from regsearch.search.statistics import row_losses, scorer
+from regsearch.search.statistics import row_losses, row_objective, scorer
 from regsearch.spec.seeds import derive_seed
 from regsearch.training.messages import Failed, Finished, Fit
 
 # The finish makes about this many fits for each trial of the search.
 SHARE = 0.5
+FIRST_FOLD = "best.ckpt is the winner's first fold, not trained on all rows."
 
 
 @dataclass(frozen=True)
@@ -74,6 +76,7 @@ class Choices:
     ablations: dict[str, list[Trained]] = field(default_factory=dict)
     epochs: float = 0
     notes: list[str] = field(default_factory=list)
+    timed_out: bool = False
 
 
 class Finish(Sponsor):
@@ -94,6 +97,9 @@ class Finish(Sponsor):
         self.orders: Sequence[Order] = ()
         self.epochs = 0.0
         self.notes: list[str] = []
+        self.doing = ""
+        # The steps that time cut short.
+        self.cut: list[str] = []
 
     def choose(self, trials: Sequence[Trained], *, searched: int) -> Choices:
         """`trials` are the search's leaders, best first."""
@@ -101,22 +107,28 @@ class Finish(Sponsor):
         seeds, rates = (3, 5) if fits >= 30 else (2, 3)
         if not self.plan.predicts_rows and fits >= 15:
             seeds = 3  # Seeds are all that the verdict will have.
-        leaders = trials[: min(max(fits // (2 * seeds) - 1, 2), 5)]
         baselines = self._tune_baseline(trials[0].candidate.params, rates)
-        contenders = self._confirm([*leaders, *baselines[:1]], seeds)
+        rivals, plain = self._apart(trials, baselines)
+        leaders = rivals[: min(max(fits // (2 * seeds) - 1, 2), 5)]
+        contenders = self._confirm([*leaders, *plain[:1]], seeds)
+        baseline = contenders[-1] if plain else None
         ranking = [contender for contender in contenders if contender.fresh]
-        ranking.sort(key=lambda c: sum(self._cost(trained) for trained in c.fresh))
+        # A tie goes to the baseline: such a trial is often the same network.
+        ranking.sort(key=lambda c: (sum(map(self._cost, c.fresh)), c is not baseline))
         winner = ranking[0] if ranking else contenders[0]
-        baseline = contenders[-1] if baselines else None
-        if winner is baseline and len(ranking) == 1 and self.out_of_time:
-            # It has only been quicker to train than the leaders, so the first scores decide.
+        # If the baseline has only been quicker to train than the leaders, the first scores decide.
+        alone = winner is baseline and len(ranking) == 1 and self.out_of_time
+        if baseline and (alone or not ranking):
             winner = min(baseline, contenders[0], key=lambda c: self._cost(c.first))
         choices = Choices(winner, winner.first, baseline, ranking)
         self._refit_and_ablate(choices, fits - rates - seeds * len(contenders))
         if self.plan.predicts_rows:
             fresh = [trained for contender in contenders for trained in contender.fresh]
             self._blend(choices, [*trials, *baselines, *fresh])
+        if self.cut:
+            self.notes.append(f"Time ran out for {listed(list(dict.fromkeys(self.cut)))}.")
         choices.epochs, choices.notes = self.epochs, list(dict.fromkeys(self.notes))
+        choices.timed_out = bool(self.cut)
         return choices
 
     def _cost(self, trained: Trained) -> float:
@@ -131,6 +143,20 @@ class Finish(Sponsor):
             if tuned := [trained for trained in done if trained]:
                 return sorted(tuned, key=self._cost)
         return []
+
+    def _apart(
+        self, trials: Sequence[Trained], baselines: Sequence[Trained]
+    ) -> tuple[list[Trained], list[Trained]]:
+        """The baseline's rivals, and its own fits, best first. A trial with no knob on is one."""
+        rivals, plain = [], list(baselines)
+        for trial in trials:
+            params = trial.candidate.params
+            if baselines and is_baseline(self.plan, params, baselines[0].candidate.params):
+                unnumbered = trial.candidate.model_copy(update={"trial": None})
+                plain.append(replace(trial, candidate=unnumbered))
+            else:
+                rivals.append(trial)
+        return rivals, sorted(plain, key=self._cost)
 
     def _confirm(self, firsts: Sequence[Trained], seeds: int) -> list[Contender]:
         orders = [
@@ -153,21 +179,23 @@ class Finish(Sponsor):
         orders = [Order(without(params, [k]), trial, seed) for k in knobs for seed in range(seeds)]
         refits = []
         if dataset and len(dataset.folds) > 1:
-            steps = [trained.candidate.best_step for trained in (winner.first, *winner.fresh)]
-            refits = [Order(params, trial, 0, round(statistics.median(steps)))]
-        done = self._train("measuring each knob's worth", refits + orders)
+            epochs = [trained.candidate.best_step for trained in (winner.first, *winner.fresh)]
+            refits = [Order(params, trial, 0, round(statistics.median(epochs)))]
+        doing = "measuring each knob's worth" if orders else "training best.ckpt on all rows"
+        done = self._train(doing, refits + orders)
         if refits:
             choices.final = done.pop(0) or winner.first
             if choices.final is winner.first:
-                self.notes.append("best.ckpt is the winner's first fold, not trained on all rows.")
+                self.notes.append(FIRST_FOLD)
         for place, knob in enumerate(knobs):
             each = [trained for trained in done[place * seeds : (place + 1) * seeds] if trained]
             if each and len(each) == seeds:
                 choices.ablations[knob] = each
 
     def _blend(self, choices: Choices, candidates: Sequence[Trained]) -> None:
-        dataset, objective = self.plan.dataset, self.plan.spec.objective
+        dataset = self.plan.dataset
         assert dataset is not None
+        objective = row_objective(self.plan.spec.objective, dataset.task)
         y = dataset.y[np.concatenate([fold.validation for fold in dataset.folds])]
         score = scorer(objective, dataset.task)
 
@@ -188,7 +216,7 @@ class Finish(Sponsor):
 
     def _train(self, doing: str, orders: Sequence[Order]) -> list[Trained | None]:
         """None for each fit that failed or found no time. Fits from a cut-off run are reused."""
-        self.orders = orders
+        self.orders, self.doing = orders, doing
         groups: dict[tuple[int | None, int | None], list[Attempt]] = {}
         spec = self.plan.spec
         for key, order in enumerate(orders):
@@ -215,12 +243,12 @@ class Finish(Sponsor):
         done = [self.shelf.get(order.name) for order in orders]
         self.epochs += sum(trained.epochs for trained in done if trained)
         if not all(done) and time.monotonic() >= self.deadline:
-            self.notes.append(f"Time ran out for {doing}.")
+            self.cut.append(doing)
         return done
 
     def finished(self, attempt: Attempt, result: Finished) -> None:
         if result.ending == "diverged":
-            self.notes.append("A fit of the finish diverged, and its setting was set aside.")
+            self.notes.append(f"A fit diverged while {self.doing}, and was set aside.")
         elif result.ending != "timeout":
             trial = self.orders[attempt.fit.key].trial
             self.shelf.put(attempt.name, candidate_of(self.plan, attempt, result, trial), result)

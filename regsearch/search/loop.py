@@ -42,6 +42,7 @@ def candidate_of(plan: Plan, attempt: Attempt, result: Finished, trial: int | No
         params=attempt.fit.params,
         value=metrics.get(plan.spec.objective.metric, math.nan),
         best_step=result.best_step or 0,
+        ending=result.ending,
         curves=attempt.curves,
         metrics={name: value for name, value in metrics.items() if math.isfinite(value)},
         dropped_inputs=[name for name, norm in norms.items() if norm == 0 and sparse],

@@ -5,11 +5,13 @@ from typing import Any
 
 from regsearch.files import write_atomically
 from regsearch.results.summary import Counts, Ensemble, Epochs, Member, Summary
-from regsearch.search.finish import Choices
+from regsearch.search.finish import FIRST_FOLD, Choices
 from regsearch.search.ledger import Ledger
 from regsearch.search.plan import Plan
 from regsearch.spec.arguments import module_settings
 from regsearch.spec.space import dump_space
+
+_VALIDATION_TIMES = {"val_check_interval", "check_val_every_n_epoch"}
 
 
 def blank_summary(plan: Plan) -> Summary:
@@ -23,6 +25,7 @@ def blank_summary(plan: Plan) -> Summary:
         data=plan.data.summary if plan.data else "",
         data_notes=list(plan.data_notes),
         folds=len(dataset.folds) if dataset else 1,
+        validates_each_epoch=_VALIDATION_TIMES.isdisjoint(plan.spec.train.trainer),
     )
 
 
@@ -37,6 +40,13 @@ def count_trials(summary: Summary, ledger: Ledger) -> None:
     )
 
 
+def note_timeout(summary: Summary, plan: Plan, ledger: Ledger) -> None:
+    """At the end of a run. Only time stops a search that has trials left to try."""
+    summary.timed_out = [step for step in summary.timed_out if step != "search"]
+    if ledger.counts.total() < plan.trials and not ledger.exhausted:
+        summary.timed_out.insert(0, "search")
+
+
 def save_choices(plan: Plan, choices: Choices, tested: dict[str, Any]) -> Summary:
     """Write the models, and return the summary of them. Old ensemble files stay until `tidy`."""
     folder, best = plan.folder, choices.winner.candidate
@@ -46,7 +56,10 @@ def save_choices(plan: Plan, choices: Choices, tested: dict[str, Any]) -> Summar
     )
     summary.baseline = choices.baseline.candidate if choices.baseline else None
     summary.leaders = [c.candidate.model_copy(update={"curves": {}}) for c in choices.ranking]
-    summary.epochs.finish, summary.notes = choices.epochs, choices.notes
+    summary.epochs.finish, summary.notes = choices.epochs, list(choices.notes)
+    if summary.folds > 1 and choices.final is choices.winner.first:
+        summary.notes = list(dict.fromkeys([FIRST_FOLD, *summary.notes]))
+    summary.timed_out = ["finish"] if choices.timed_out else []
     if plan.spec.built_in:
         # ConvNet's own default width isn't the table's, so only what was given is passed on.
         given = {key.removeprefix("model.") for key in best.params} | set(plan.spec.model.init_args)

@@ -21,7 +21,7 @@ from regsearch.search.ledger import Ledger
 from regsearch.search.listener import Listener, Status
 from regsearch.search.loop import Search
 from regsearch.search.mirrors import Mirrors
-from regsearch.search.outcome import blank_summary, count_trials, save_choices, tidy
+from regsearch.search.outcome import blank_summary, count_trials, note_timeout, save_choices, tidy
 from regsearch.search.plan import Plan
 from regsearch.search.retraining import Retraining
 from regsearch.search.shelf import Trained
@@ -85,6 +85,7 @@ class Session:
     def _publish(self) -> None:
         self.crew.pool.close()
         self.summary.status = "finished"
+        note_timeout(self.summary, self.plan, self.ledger)
         self.mirrors.wait_for_ids()
         self._save()
         tidy(self.plan, self.summary)

@@ -1,10 +1,12 @@
 """Scores of predictions, and how sure we are that one model beats another."""
 
 from collections.abc import Callable, Iterable, Sequence
+from typing import Literal
 
 import numpy as np
 
-from regsearch.results.summary import Comparison
+from regsearch.knobs import METRICS
+from regsearch.results.summary import Comparison, Difference, is_positive_loss
 from regsearch.spec.study import Objective
 
 # A metric other than the loss is far dearer to compute.
@@ -14,9 +16,13 @@ RESAMPLES, METRIC_RESAMPLES = 1000, 250
 FEWEST_UNITS = 5
 # Where a model rules out the true class, its log loss is that of this probability.
 LEAST_PROBABILITY = 1e-15
+# On two seeds, the interval of a ratio can reach further than a float can tell from 0 or infinity.
+LARGEST_LOG_RATIO = 30.0
 
-# (predictions, truth) -> a function from the rows to use to the metric.
-Scorer = Callable[[np.ndarray, np.ndarray], Callable[[np.ndarray | slice], float]]
+# From the rows to use to one fit's metric on them.
+RowScore = Callable[[np.ndarray | slice], float]
+# (predictions, truth) -> that function.
+Scorer = Callable[[np.ndarray, np.ndarray], RowScore]
 
 
 def row_losses(predictions: np.ndarray, y: np.ndarray, task: str) -> np.ndarray:
@@ -32,14 +38,23 @@ def metric_name(objective: Objective) -> str:
     return objective.metric.removeprefix("val_")
 
 
+def row_objective(objective: Objective, task: str) -> Objective:
+    """What predictions are judged by: the plain loss, if only the module knows its objective."""
+    known = metric_name(objective) in ("loss", *METRICS[task])
+    return objective if known else Objective()
+
+
+def _mean_of(losses: np.ndarray) -> RowScore:
+    return lambda rows: float(losses[rows].mean())
+
+
 def scorer(objective: Objective, task: str) -> Scorer:
     name = metric_name(objective)
 
-    def by_loss(predictions: np.ndarray, y: np.ndarray) -> Callable[[np.ndarray | slice], float]:
-        losses = row_losses(predictions, y, task)
-        return lambda rows: float(losses[rows].mean())
+    def by_loss(predictions: np.ndarray, y: np.ndarray) -> RowScore:
+        return _mean_of(row_losses(predictions, y, task))
 
-    def by_metric(predictions: np.ndarray, y: np.ndarray) -> Callable[[np.ndarray | slice], float]:
+    def by_metric(predictions: np.ndarray, y: np.ndarray) -> RowScore:
         import torch
 
         from regsearch.stack.metrics import measure
@@ -47,11 +62,6 @@ def scorer(objective: Objective, task: str) -> Scorer:
         return lambda rows: measure([name], *map(torch.tensor, (predictions[rows], y[rows])))[name]
 
     return by_loss if name == "loss" else by_metric
-
-
-def _gain(objective: Objective, ours: float, theirs: float) -> float:
-    """As a share of `theirs`."""
-    return (objective.cost(theirs) - objective.cost(ours)) / (abs(theirs) or 1.0)
 
 
 def compare_rows(
@@ -68,52 +78,97 @@ def compare_rows(
     pairs = [
         (score(first, y), score(second, y)) for first, second in zip(ours, theirs, strict=True)
     ]
+    return _bootstrap(pairs, len(y), objective, blocks, signed=False)
 
+
+def compare_losses(losses: np.ndarray, *, blocks: np.ndarray | None) -> Comparison:
+    """The same for each row's loss under two models: (seeds, 2, rows)."""
+    pairs = [(_mean_of(first), _mean_of(second)) for first, second in losses]
+    return _bootstrap(pairs, losses.shape[-1], Objective(), blocks, signed=losses.min() < 0)
+
+
+def _bootstrap(
+    pairs: Sequence[tuple[RowScore, RowScore]],
+    size: int,
+    objective: Objective,
+    blocks: np.ndarray | None,
+    *,
+    signed: bool,
+) -> Comparison:
     def means(seeds: Iterable[int], rows: np.ndarray | slice) -> list[float]:
         return list(np.mean([[side(rows) for side in pairs[seed]] for seed in seeds], axis=0))
 
-    chance = np.random.default_rng(0)
-    units = np.arange(len(y)) if blocks is None else np.unique(blocks, return_inverse=True)[1]
-    count, rows, gains = units.max() + 1, np.arange(len(y)), []
+    rng, rows, draws = np.random.default_rng(0), np.arange(size), []
+    units = rows if blocks is None else np.unique(blocks, return_inverse=True)[1]
+    count = units.max() + 1
     for _ in range(RESAMPLES if metric_name(objective) == "loss" else METRIC_RESAMPLES):
-        drawn = chance.integers(count, size=count)
+        drawn = rng.integers(count, size=count)
         if blocks is not None:
             drawn = rows.repeat(np.bincount(drawn, minlength=count)[units])
-        gains.append(_gain(objective, *means(chance.integers(len(pairs), size=len(pairs)), drawn)))
-    interval = np.quantile(gains, [0.025, 0.975]) if count >= FEWEST_UNITS else None
+        draws.append(means(rng.integers(len(pairs), size=len(pairs)), drawn))
+    ours, theirs = np.transpose(draws)
     first, second = means(range(len(pairs)), slice(None))
-    over = "rows" if blocks is None else "blocks"
-    return _comparison(objective, first, second, interval, over)
+    ratio = not signed and is_positive_loss(objective, [second, *theirs])
+    gains = 1 - ours / theirs if ratio else _sign(objective) * (ours - theirs)
+    interval = np.quantile(gains, [0.025, 0.975]) if count >= FEWEST_UNITS else None
+    over: Literal["rows", "blocks"] = "rows" if blocks is None else "blocks"
+    return _comparison(objective, first, second, interval, over, seeds=len(pairs), ratio=ratio)
 
 
 def compare_seeds(
-    ours: Sequence[float], theirs: Sequence[float], objective: Objective
+    ours: Sequence[float], theirs: Sequence[float], objective: Objective, seen: Iterable[float] = ()
 ) -> Comparison:
-    """Student's interval for totals on paired seeds."""
+    """Student's interval for totals on paired seeds: of the log ratio, or of the difference.
+
+    Other values that the metric was `seen` to take may show that it can fall below zero.
+    """
     from scipy.special import stdtrit
 
-    # Each seed's difference, as a share of the mean over seeds.
-    mean = float(np.mean(theirs))
-    gains = np.array([_gain(objective, mean + gap, mean) for gap in np.subtract(ours, theirs)])
+    ratio = is_positive_loss(objective, [*ours, *theirs, *seen])
+    gaps = np.log(theirs) - np.log(ours) if ratio else _sign(objective) * np.subtract(ours, theirs)
     interval = None
-    if len(gains) > 1:
-        half = stdtrit(len(gains) - 1, 0.975) * gains.std(ddof=1) / np.sqrt(len(gains))
-        interval = gains.mean() + np.array([-half, half])
-    return _comparison(objective, float(np.mean(ours)), mean, interval, "seeds")
+    # Seeds that agree to the last digit, as counts of a few rows often do, don't measure noise.
+    if np.ptp(gaps) > 1e-5 * abs(gaps.mean()) or (len(gaps) > 1 and not gaps.any()):
+        half = stdtrit(len(gaps) - 1, 0.975) * gaps.std(ddof=1) / np.sqrt(len(gaps))
+        interval = gaps.mean() + np.array([-half, half])
+        if ratio:
+            interval = 1 - np.exp(-interval.clip(-LARGEST_LOG_RATIO, LARGEST_LOG_RATIO))
+    first, second = float(np.mean(ours)), float(np.mean(theirs))
+    return _comparison(objective, first, second, interval, "seeds", seeds=len(gaps), ratio=ratio)
+
+
+def _sign(objective: Objective) -> int:
+    return 1 if objective.direction == "maximize" else -1
 
 
 def _comparison(
-    objective: Objective, ours: float, theirs: float, interval: np.ndarray | None, over: str
+    objective: Objective,
+    ours: float,
+    theirs: float,
+    interval: np.ndarray | None,
+    over: Literal["rows", "blocks", "seeds"],
+    *,
+    seeds: int,
+    ratio: bool,
 ) -> Comparison:
-    low, high = (None, None) if interval is None else interval.tolist()
-    return Comparison.model_validate(
-        {
-            "metric": metric_name(objective),
-            "ours": ours,
-            "theirs": theirs,
-            "gain": _gain(objective, ours, theirs),
-            "low": low,
-            "high": high,
-            "over": over,
-        }
+    """`interval` is that of the gain as a share if `ratio`, and otherwise in the metric's units."""
+    unit = abs(theirs) or 1.0
+    gain = (objective.cost(theirs) - objective.cost(ours)) / (unit if ratio else 1)
+    low, high = (None, None)
+    if interval is not None:
+        low, high = min(float(interval[0]), gain), max(float(interval[1]), gain)
+    difference = None
+    if not ratio:
+        difference = Difference(gain=gain, low=low, high=high)
+        gain, low, high = gain / unit, low and low / unit, high and high / unit
+    return Comparison(
+        metric=metric_name(objective),
+        ours=ours,
+        theirs=theirs,
+        gain=gain,
+        low=low,
+        high=high,
+        over=over,
+        seeds=seeds,
+        difference=difference,
     )

@@ -13,7 +13,15 @@ from regsearch.search.crew import Crew, Question
 from regsearch.search.finish import Choices
 from regsearch.search.plan import Plan
 from regsearch.search.shelf import Trained
-from regsearch.search.statistics import compare_rows, compare_seeds, row_losses
+from regsearch.search.statistics import (
+    compare_losses,
+    compare_rows,
+    compare_seeds,
+    metric_name,
+    row_losses,
+    row_objective,
+)
+from regsearch.spec.study import Objective
 from regsearch.training.messages import Score, Scored
 
 
@@ -49,22 +57,24 @@ def judge(plan: Plan, crew: Crew, choices: Choices) -> dict[str, Any]:
     models["best"] = [_Model([(choices.final, 1.0)], folds=1)]
     models["ensemble"] = [_Model(choices.ensemble)] if choices.ensemble else []
     scored = _ask(crew, models)
-    if plan.dataset and plan.predicts_rows:
-        scored["guess"] = [_guess(plan.dataset)] * len(winner.fresh)
+    metric = plan.spec.objective.metric
+    curves = [each.candidate.curves.get(metric, ()) for each in (winner, baseline) if each]
+    seen = [value for curve in curves for value in curve if value is not None]
+    seen += [each.totals.get(metric, math.nan) for seeds in scored.values() for each in seeds]
+    seen = list(filter(math.isfinite, seen))
 
     def compare(ours: str, theirs: str) -> Comparison | None:
         # Models are compared on the same seeds, or not at all.
-        seeds = min(len(scored[ours]), len(scored.get(theirs, ())))
-        found = _compare(plan, scored[ours][:seeds], scored[theirs][:seeds]) if seeds else None
-        # JSON has no NaN or infinity, so a score that is either counts as not measured.
-        return found if found and math.isfinite(found.gain) else None
+        seeds = min(len(scored[ours]), len(scored[theirs]))
+        return _finite(_compare(plan, scored[ours][:seeds], scored[theirs][:seeds], seen))
 
     reported = [name for name in ("best", "ensemble", "baseline") if scored[name]]
     worth = {knob: compare("winner", f"without {knob}") for knob in choices.ablations}
     return {
         "test": {name: _mean_metrics(plan, scored[name]) for name in reported},
         "verdict": None if winner is baseline else compare("winner", "baseline"),
-        "skill": compare("winner", "guess"),
+        "skill": _finite(_skill(plan, scored["winner"])),
+        "recommended_skill": _finite(_skill(plan, scored[choices.recommended])),
         "ensemble_gain": compare("ensemble", "best"),
         "worth": {knob: found for knob, found in worth.items() if found},
     }
@@ -81,13 +91,34 @@ def _ask(crew: Crew, models: dict[str, list[_Model]]) -> dict[str, list[Scored]]
     return {name: [answers[model.key] for model in seeds] for name, seeds in models.items()}
 
 
-def _guess(dataset: Dataset) -> Scored:
-    """The mean, or the class shares, of the other rows."""
+def _finite(found: Comparison | None) -> Comparison | None:
+    """JSON has no NaN or infinity, so a score that is either counts as not measured."""
+    numbers = (found.gain, found.low or 0, found.high or 0) if found else ()
+    return found if all(map(math.isfinite, numbers)) else None
+
+
+def _skill(plan: Plan, seeds: Sequence[Scored]) -> Comparison | None:
+    """Against a constant guess, where the labels are known."""
+    dataset = plan.dataset
+    if dataset and plan.predicts_rows:
+        guess = _guess(dataset, plan.spec.objective)
+        return _compare(plan, seeds, [guess] * len(seeds))
+    losses = [scored.against_guess for scored in seeds if scored.against_guess is not None]
+    if len(losses) < len(seeds) or len({each.shape for each in losses}) != 1 or not losses[0].size:
+        return None
+    # The Trainer may have been told to score only some of the test rows.
+    blocks = dataset.test_blocks if dataset else None
+    rows = losses[0].shape[1]
+    return compare_losses(np.array(losses, float), blocks=None if blocks is None else blocks[:rows])
+
+
+def _guess(dataset: Dataset, objective: Objective) -> Scored:
+    """The constant that does best on the other rows: their mean, median or class shares."""
     seen = dataset.y[dataset.development]
     if dataset.task == "classification" and seen.ndim == 1:
         guess = np.bincount(seen, minlength=dataset.out_features) / len(seen)
     else:
-        guess = seen.mean(0)
+        guess = np.median(seen, 0) if metric_name(objective) == "mae" else seen.mean(0)
     return Scored(0, np.tile(guess, (len(dataset.test), 1)))
 
 
@@ -104,16 +135,20 @@ def _mean_metrics(plan: Plan, seeds: Sequence[Scored]) -> dict[str, float]:
     return {name: float(mean) for name, mean in means.items() if math.isfinite(mean)}
 
 
-def _compare(plan: Plan, ours: Sequence[Scored], theirs: Sequence[Scored]) -> Comparison:
+def _compare(
+    plan: Plan, ours: Sequence[Scored], theirs: Sequence[Scored], seen: Sequence[float] = ()
+) -> Comparison | None:
     dataset, objective = plan.dataset, plan.spec.objective
+    if not ours:
+        return None
     if not (dataset and plan.predicts_rows):
         first, second = ([s.totals[objective.metric] for s in side] for side in (ours, theirs))
-        return compare_seeds(first, second, objective)
+        return compare_seeds(first, second, objective, seen)
     return compare_rows(
         _predictions(ours),
         _predictions(theirs),
         dataset.y[dataset.test],
-        objective=objective,
+        objective=row_objective(objective, dataset.task),
         task=dataset.task,
         blocks=dataset.test_blocks,
     )

@@ -140,10 +140,11 @@ def test_a_timeout_covers_the_finish_and_the_next_run_takes_it_up(bench, clock):
     searched = len(bench.finished)
     assert searched < len(saboteur.attempts(bench.path)) and clock.monotonic() <= 1000
     assert summary.best and any("Time ran out" in note for note in summary.notes)
+    assert summary.timed_out == ["search", "finish"]
 
     summary = bench.run(searched, finish=True)
     bench.audit(searched)
-    assert summary.best.confirmed and not summary.notes
+    assert summary.best.confirmed and not summary.notes and not summary.timed_out
     assert bench.tries("baseline") == 1 + summary.baseline.confirmed.seeds
 
 

@@ -67,6 +67,8 @@ def summary(**fields: Any) -> Summary:
         "leaders": [candidate(), candidate(None, TURNING)],
         "test": {"best": {"loss": 0.41, "accuracy": 0.9}, "baseline": {"loss": 0.5}},
         "verdict": comparison(0.2, 0.1, 0.3),
+        "skill": comparison(3 / 7, 0.3, 0.5, ours=0.4, theirs=0.7),
+        "recommended_skill": comparison(0.29 / 0.7, 0.3, 0.5, ours=0.41, theirs=0.7),
         "worth": {"dropout": comparison(0.1, 0.02, 0.2)},
     }
     return Summary(**usual | fields)

@@ -59,6 +59,7 @@ def opened(tmp_path_factory):
         leaders=[best],
         test={"best": {CLOSER: 0.1}},
         notes=[CLOSER],
+        data_notes=[CLOSER, LINK],
     )
     folder = tmp_path_factory.mktemp("browser")
     page = write_report(write_study(folder / "study", result, records))

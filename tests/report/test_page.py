@@ -9,7 +9,16 @@ from regsearch.report.page import write_report
 from regsearch.results.records import TrialRecord
 from regsearch.results.summary import Counts
 from regsearch.spec.study import Objective
-from tests.report.made_up import PARAMS, candidate, figures, summary, trials, visible, write_study
+from tests.report.made_up import (
+    PARAMS,
+    candidate,
+    comparison,
+    figures,
+    summary,
+    trials,
+    visible,
+    write_study,
+)
 
 UNFINISHED = {"baseline": None, "leaders": [], "test": None, "verdict": None, "worth": {}}
 
@@ -33,6 +42,36 @@ def test_a_finished_study_has_every_section(tmp_path):
     assert "180 trained (75%)" in text and "60 saved by pruning (25%)" in text
     assert not re.search(r"""(src|href)=["']?(?!data:|["'])""", text)
     assert str(tmp_path.parent) not in text
+
+
+@pytest.mark.parametrize("status", ["finished", "stopped"])
+def test_what_was_done_to_the_data_is_shown_as_text(tmp_path, status):
+    result = summary(status=status, data_notes=["Left out '<b>id</b>'.", "Read 'y' as classes."])
+    text = visible(write_report(write_study(tmp_path, result, trials(5))))
+    assert "<li>Left out &#39;&lt;b&gt;id&lt;/b&gt;&#39;.</li>" in text
+    assert "<li>Read &#39;y&#39; as classes.</li>" in text
+
+
+def test_a_users_test_scores_are_not_shown_as_validation_scores(tmp_path):
+    test = {"best": {"val_loss": 0.41, "val/acc": 0.8, "acc": 0.7}}
+    text = visible(write_report(write_study(tmp_path, summary(kind="other", test=test), [])))
+    table = text.partition('<section id="test">')[2]
+    assert "val_loss" not in table and "best.ckpt (delivered)" in table
+    assert re.findall(r'"row">(\w+)<small>(.*?)<', table) == [
+        *(("loss", ""), ("acc", "logged as val/acc"), ("acc", "logged as acc"))
+    ]
+
+
+def test_notes_mention_only_what_is_there(tmp_path):
+    result = summary(
+        leaders=[candidate()],
+        verdict=comparison(0.2, None, None),
+        worth={"dropout": comparison(0.1, 0.02, 0.2, seeds=1)},
+    )
+    cut_off = [replace(record, epochs=3, ending="timeout") for record in trials(2)]
+    text = visible(write_report(write_study(tmp_path, result, cut_off)))
+    assert "dotted line is the baseline" not in text and "Its interval" not in text
+    assert "on one seed" in text and "Pruning and patience saved none" in text
 
 
 def test_each_searched_knob_is_plotted_with_off_apart(tmp_path):

@@ -4,10 +4,13 @@ import math
 from pathlib import Path
 from types import SimpleNamespace
 
+import numpy as np
 import pytest
 
+from regsearch.report.verdict import standing
 from regsearch.results.folder import StudyFolder
 from regsearch.results.summary import Summary
+from regsearch.search.baseline import is_baseline
 from regsearch.search.finish import Choices, Contender, Finish
 from regsearch.search.shelf import Trained
 from regsearch.search.verdict import judge
@@ -20,7 +23,7 @@ PLAN = SimpleNamespace(
     spec=SPEC,
     space=SPEC.search,
     folder=StudyFolder(Path("unused")),
-    dataset=SimpleNamespace(folds=range(5)),
+    dataset=SimpleNamespace(folds=range(5), test_blocks=None),
     description=SimpleNamespace(has_test=False),
     predicts_rows=False,
 )
@@ -69,3 +72,93 @@ def test_test_scores_that_are_not_finite_leave_a_result_that_loads(loss):
         assert loaded.verdict.gain == pytest.approx(0.2)
     else:
         assert loaded.verdict is None and loaded.test["best"] == {"rows": 9}
+
+
+def own_plan(**changes):
+    return SimpleNamespace(**vars(PLAN) | changes)
+
+
+CLASSES = {"model": {"class_path": "a.B"}, "data": {"class_path": "a.c"}}
+OWN = own_plan(spec=load_study({"name": "own", "train": {"max_epochs": 1}, **CLASSES}))
+REST = (1, None, Path())
+
+
+class ScoredByDropout(Finish):
+    """Off and 0 are the same network."""
+
+    def _train(self, doing, orders):
+        return [
+            Trained(candidate(o.trial, [0.5 + (o.params["dropout"] or 0)], params=o.params), *REST)
+            for o in orders
+        ]
+
+
+@pytest.mark.parametrize("plan", [PLAN, OWN], ids=["built-in", "own"])
+@pytest.mark.parametrize("off", [None, 0])
+def test_a_trial_that_is_the_baseline_does_not_beat_it(plan, off):
+    finish = ScoredByDropout(plan, None, None, deadline=math.inf, grace=0, announce=print)
+    same = Trained(candidate(4, [0.49], params={"dropout": off}), *REST)
+    choices = finish.choose([same, trained(7, 0.7)], searched=8)
+    assert choices.winner is choices.baseline and choices.winner.candidate.trial is None
+    assert 7 in [each.candidate.trial for each in choices.ranking]
+
+
+@pytest.mark.parametrize(
+    ("params", "built_in", "own"),
+    [
+        ({"dropout": None, "l2": 0, "model.lr": 0.1}, True, True),
+        ({"norm": None, "norm_groups": 2}, True, True),
+        ({"dropout": 0}, True, False),
+        ({"dropout": None, "model.width": 8}, True, False),
+        ({"l2": 0.1}, False, False),
+    ],
+)
+def test_which_settings_are_the_baselines(params, built_in, own):
+    baseline = {"dropout": None, "model.lr": 0.01}
+    assert [is_baseline(plan, params, baseline) for plan in (PLAN, OWN)] == [built_in, own]
+
+
+def judged(plan, answer):
+    winner, baseline = (
+        Contender(trained(trial, 0.5), [trained(trial, 0.5, f"{trial}-{seed}") for seed in (0, 1)])
+        for trial in (7, None)
+    )
+
+    def work(questions):
+        for question in questions:
+            question.answer = answer(question.request.__self__.blend[0][0].candidate.trial)
+
+    return judge(plan, SimpleNamespace(work=work), Choices(winner, winner.first, baseline))
+
+
+@pytest.mark.parametrize(
+    ("level", "heading"), [(0.69, "No signal"), (0.4, "97% better on test"), (None, None)]
+)
+def test_a_users_module_must_beat_a_constant_guess(level, heading):
+    rng = np.random.default_rng(0)
+
+    def answer(trial):
+        rows = (level or 0.69) * (1 + rng.permutation(np.linspace(-0.5, 0.5, 200)))
+        total = (rows.mean() if trial else 12) * rng.uniform(0.99, 1.01)
+        losses = np.stack([rows, np.full(200, 0.693)]) if level else None
+        return Scored(0, totals={"val_loss": total}, against_guess=losses)
+
+    found = summary(kind="other", **judged(OWN, answer))
+    assert found.verdict.clear
+    if level is None:
+        assert found.skill is found.recommended_skill is None
+    else:
+        assert (found.skill.ours, found.skill.theirs) == pytest.approx((level, 0.693))
+        assert standing(found) == heading and found.claims_gain == (level < 0.6)
+
+
+def test_the_constant_guess_for_absolute_error_is_the_median():
+    y = np.random.default_rng(0).lognormal(0, 2, 2000)
+    rows = {"development": np.arange(1000), "test": np.arange(1000, 2000), "test_blocks": None}
+    plan = own_plan(
+        spec=load_study({"name": "a", "data": {"builtin": "diabetes"}, "objective": "val_mae"}),
+        dataset=SimpleNamespace(y=y, task="regression", **rows),
+        predicts_rows=True,
+    )
+    constant = np.full((1000, 1), np.median(y[:1000]))
+    assert judged(plan, lambda trial: Scored(0, constant))["skill"].gain == 0

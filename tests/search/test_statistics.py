@@ -4,7 +4,13 @@ from scipy import stats
 from sklearn.metrics import log_loss
 
 from regsearch.search.ensemble import select
-from regsearch.search.statistics import compare_rows, compare_seeds, row_losses
+from regsearch.search.statistics import (
+    compare_losses,
+    compare_rows,
+    compare_seeds,
+    row_losses,
+    row_objective,
+)
 from regsearch.spec.study import Objective
 
 
@@ -71,14 +77,58 @@ def test_a_maximized_metric_gains_by_rising():
     right, blind = np.eye(2)[y], np.eye(2)[y * 0]
     found = compare(right, blind, y, metric="val_accuracy", direction="maximize")
     assert (found.ours, found.theirs, found.gain, found.clear) == (1, 0.5, 1, True)
+    assert found.difference.gain == 0.5 and found.difference.high == pytest.approx(0.6, abs=0.02)
 
 
-def test_the_interval_over_seeds_is_students():
+def test_the_interval_over_seeds_is_students_for_the_log_ratio_of_losses():
     ours, theirs = [1.0, 1.2, 0.9], [1.3, 1.25, 1.1]
     found = compare_seeds(ours, theirs, Objective())
-    expected = np.array(stats.ttest_rel(theirs, ours).confidence_interval()) / np.mean(theirs)
-    assert (found.low, found.high) == pytest.approx(expected)
+    logs = np.array(stats.ttest_rel(np.log(theirs), np.log(ours)).confidence_interval())
+    assert (found.low, found.high) == pytest.approx(1 - np.exp(-logs))
+    assert found.gain == pytest.approx(1 - 3.1 / 3.65) and found.difference is None
     assert not compare_seeds([1.0], [2.0], Objective()).clear
+
+
+@pytest.mark.parametrize(
+    ("objective", "seen"),
+    [
+        (Objective(metric="val/r2", direction="maximize"), []),
+        (Objective(metric="neg_elbo"), []),
+        (Objective(), [-0.2]),
+    ],
+)
+def test_a_metric_that_can_lie_about_zero_is_compared_by_difference(objective, seen):
+    ours, theirs = [0.3, 0.35, 0.2], [0.01, 0.002, 0.003]
+    found = compare_seeds(ours, theirs, objective, seen)
+    pair = (ours, theirs) if objective.direction == "maximize" else (theirs, ours)
+    expected = np.array(stats.ttest_rel(*pair).confidence_interval())
+    assert (found.difference.low, found.difference.high) == pytest.approx(expected)
+    assert (found.low, found.high) == pytest.approx(expected / 0.005)
+
+
+def test_one_seed_that_blew_up_makes_no_clear_gain():
+    assert not compare_seeds([0.7, 0.7, 0.7], [0.69, 0.71, 1e6], Objective()).clear
+
+
+def test_seeds_that_agree_to_the_last_row_do_not_measure_noise():
+    accuracy = Objective(metric="val_acc", direction="maximize")
+    ours, theirs = np.float32([[29, 27], [28, 26]]) / 30
+    found = compare_seeds(ours.tolist(), theirs.tolist(), accuracy)
+    assert found.gain > 0 and found.low is None
+
+
+def test_row_losses_are_compared_as_the_predictions_behind_them_are():
+    ours, theirs = np.random.default_rng(0).normal(size=(2, 3, 80, 1))
+    losses = np.stack([ours, theirs], 1)[..., 0] ** 2
+    assert compare_losses(losses, blocks=None) == compare(ours, theirs, np.zeros(80))
+    signed = compare_losses(losses - 1, blocks=None).difference
+    assert signed.gain == pytest.approx(np.mean(theirs**2 - ours**2))
+
+
+def test_an_objective_that_only_the_module_computes_gives_way_to_the_loss():
+    own, known = (Objective(metric=name, direction="maximize") for name in ("val_f1", "val_auroc"))
+    assert row_objective(own, "classification") == Objective()
+    assert row_objective(known, "classification") == known
 
 
 def test_the_ensemble_blends_models_whose_errors_cancel_and_leaves_out_a_bad_one():
