@@ -101,14 +101,12 @@ def _best_so_far(summary: Summary) -> str:
 
 
 def _timeout(summary: Summary) -> list[str]:
-    cut = {"search": f"the search after {tally(summary)}", "finish": "the finish"}
     if not summary.timed_out:
         return []
+    cut = listed([f"the {step}" for step in summary.timed_out])
+    after = f", after {tally(summary)}" * ("search" in summary.timed_out)
     longer = ", with a longer timeout if need be" * ("finish" in summary.timed_out)
-    return [
-        f"budget.timeout stopped {listed([cut[step] for step in summary.timed_out])}. "
-        f"Run the study again to go on{longer}."
-    ]
+    return [f"budget.timeout stopped {cut}{after}. Run the study again to go on{longer}."]
 
 
 def _ensemble_name(summary: Summary) -> str:

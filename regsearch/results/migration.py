@@ -1,5 +1,6 @@
 """An older `result.json`, as the current format."""
 
+import math
 from typing import Any
 
 from regsearch.knobs import METRICS
@@ -29,6 +30,9 @@ def _comparison(found: dict[str, Any] | None) -> dict[str, Any] | None:
     if found["over"] != "seeds":
         # For an objective that only the module can compute, another metric stood in its place.
         return found if found["metric"] in _MEASURED else None
+    # Seeds that agree to the last digit don't measure noise.
+    if found["low"] and math.isclose(found["low"], found["high"], rel_tol=1e-4):
+        found = found | {"low": None, "high": None}
     # The interval was Student's for the difference, divided by `theirs`. That of a ratio would
     # need each seed's score, which wasn't saved.
     unit = abs(found["theirs"]) or 1.0

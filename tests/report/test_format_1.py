@@ -62,3 +62,9 @@ def test_a_comparison_saved_under_a_metric_that_was_not_measured_is_left_out():
     old["skill"]["metric"] = "f1"
     found = Summary.model_validate(old)
     assert found.skill is None and "wrong metric" in found.notes[0]
+
+
+def test_an_interval_of_no_width_claims_no_gain():
+    old = json.loads((SAVED / "score-near-zero.json").read_bytes())
+    old["verdict"] |= {"gain": 0.1, "low": 0.1, "high": 0.1}
+    assert not Summary.model_validate(old).claims_gain
