@@ -1,12 +1,12 @@
 """`result.json`: what a study found."""
 
+import math
 from collections.abc import Iterable
-from typing import Any, Literal
+from typing import Any, Literal, Self
 
 from pydantic import BaseModel, model_validator
 
-from regsearch.knobs import ModelKind
-from regsearch.results.migration import from_format_1
+from regsearch.knobs import METRICS, ModelKind
 from regsearch.results.records import Curves
 from regsearch.spec.objective import direction_of
 from regsearch.spec.study import Objective
@@ -160,13 +160,39 @@ class Summary(BaseModel):
     # A hash of what the finish was given. If that is unchanged, running again repeats nothing.
     basis: str | None = None
 
-    @model_validator(mode="before")
-    @classmethod
-    def _migrate(cls, fields: Any) -> Any:
-        old = isinstance(fields, dict) and fields.get("format") == 1
-        return from_format_1(fields) if old else fields
+    @model_validator(mode="after")
+    def _migrate(self) -> Self:
+        if self.format == 1:
+            _from_format_1(self)
+        return self
 
     @property
     def claims_gain(self) -> bool:
         """Beating the baseline counts for nothing if guessing does as well."""
         return bool(self.verdict and self.verdict.clear and (not self.skill or self.skill.clear))
+
+
+def _from_format_1(summary: Summary) -> None:
+    summary.format = 2
+    if any(note.startswith("Time ran out") for note in summary.notes):
+        summary.timed_out = ["finish"]
+    measured = {"loss", *(name for names in METRICS.values() for name in names)}
+    saved = [summary.verdict, summary.skill, summary.ensemble_gain, *summary.worth.values()]
+    comparisons = list(filter(None, saved))
+    # For an objective that only the module can compute, another metric stood in its place.
+    if any(each.over != "seeds" and each.metric not in measured for each in comparisons):
+        summary.verdict = summary.skill = summary.ensemble_gain = None
+        summary.worth = {}
+        summary.notes.append("The comparisons were saved under the wrong metric, and are left out.")
+    for each in (each for each in comparisons if each.over == "seeds"):
+        # Seeds that agree to the last digit don't measure noise.
+        if each.low and each.high and math.isclose(each.low, each.high, rel_tol=1e-4):
+            each.low = each.high = None
+        # The interval was Student's for the difference, divided by `theirs`. That of a ratio
+        # would need each seed's score, which wasn't saved.
+        unit = abs(each.theirs) or 1.0
+        each.difference = Difference(
+            gain=each.gain * unit,
+            low=each.low and each.low * unit,
+            high=each.high and each.high * unit,
+        )

@@ -42,8 +42,8 @@ def count_trials(summary: Summary, ledger: Ledger) -> None:
 
 def note_timeout(summary: Summary, plan: Plan, ledger: Ledger) -> None:
     """At the end of a run. Only time stops a search that has trials left to try."""
-    summary.timed_out = [step for step in summary.timed_out if step != "search"]
-    if ledger.counts.total() < plan.trials and not ledger.exhausted:
+    left = ledger.counts.total() < plan.trials and not ledger.exhausted
+    if left and "search" not in summary.timed_out:
         summary.timed_out.insert(0, "search")
 
 

@@ -70,6 +70,7 @@ class Session:
             with self.crew.signals.deferred():
                 self.mirrors.open(self.study_id, self.ledger, self.files)
             self._introduce()
+            self.summary.timed_out = []
             share = SEARCH_SHARE if self.plan.spec.finish else TRAINING_SHARE
             self.search.run(deadline=self._at(share), grace=GRACE_SHARE * self.timeout)
             self._show()
@@ -157,6 +158,7 @@ class Session:
             return self._keep("with `finish: false`, later trials were not compared with it")
         deadline = math.inf if repairs else self._at(TRAINING_SHARE)
         if not (leaders := self._leaders(finishes=finishes, deadline=deadline)):
+            self.summary.timed_out = ["finish" if finishes else "search"]
             return self._keep("time ran out for training the leaders. Running again goes on")
         choices, tested, whole = Choices(Contender(leaders[0]), leaders[0]), {}, True
         if not finishes and not self._improves(leaders[0]):
@@ -176,6 +178,7 @@ class Session:
             # A finish that did less than the earlier one doesn't replace it.
             unconfirmed = bool(self.summary.leaders) and not choices.ranking
             if earlier.finished and not whole and (self.summary.basis or unconfirmed):
+                self.summary.timed_out = ["finish"]
                 return self._keep("time ran out in the new finish. Running again goes on")
             if unconfirmed and not repairs:
                 return self._keep("no leader could be confirmed in the new finish")
