@@ -13,6 +13,8 @@ import torch
 from sklearn.metrics import accuracy_score, log_loss, mean_squared_error
 
 import regsearch
+from regsearch.report.verdict import verdict_lines
+from regsearch.report.wording import number
 from regsearch.results.journal import read_trials
 from tests.tables import customer_study, customers
 
@@ -152,6 +154,9 @@ def test_in_time_the_model_that_saw_the_latest_rows_is_recommended(tmp_path):
     summary = regsearch.run(study, tmp_path / "runs", workers=1, quiet=True).summary
     assert summary.folds > 1 and summary.recommended == "best"
     assert summary.test["best"]["loss"] < summary.test["ensemble"]["loss"]
+    assert summary.recommended_skill.ours == pytest.approx(summary.test["best"]["loss"])
+    delivered = f"best.ckpt: its test loss is {number(summary.test['best']['loss'], 4)},"
+    assert delivered in verdict_lines(summary)[0]
 
 
 def test_an_unusable_storage_is_refused_with_nothing_written(tmp_path):

@@ -74,12 +74,16 @@ class _Curve:
         ending = self.ending
         return min(median_low(ending), ending[-1]) if len(ending) > 1 else self.lowest
 
-    def near_best(self, cost: float) -> bool:
-        return cost - self.lowest <= TURNED * self.scale
+    @property
+    def has_turned(self) -> bool:
+        """Every noisy curve ends above its one luckiest step, so the median of three is used."""
+        values = list(self.costs.values())
+        level = min(map(median, zip(values, values[1:], values[2:], strict=False)))
+        return self.end - level > TURNED * max(abs(level), self.scale)
 
     @property
     def ends_well(self) -> bool:
-        return all(map(self.near_best, self.ending[-1:]))
+        return all(cost - self.lowest <= TURNED * self.scale for cost in self.ending[-1:])
 
     @property
     def still_improving(self) -> bool:
@@ -112,7 +116,7 @@ def _overfitting(summary: Summary, best: Candidate) -> list[str]:
     metric, step = printable(curve.objective.metric), f"{step_name(summary)} {curve.best_step}"
     if curve.ends_well:
         return [f"{subject} shows little overfitting: {metric} ends near its best."]
-    if curve.near_best(curve.end):
+    if not curve.has_turned:
         return []
     if curve.is_loss:
         then = f"gets {change(1 - curve.end / curve.lowest, share=True)}"

@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Sequence
 
-from regsearch.report.comparisons import metric_on_test, no_signal
+from regsearch.report.comparisons import metric_on_test, no_signal, within_noise
 from regsearch.report.parts import BLUE, GREY, ORANGE, Row, Section, Span, Table
 from regsearch.report.wording import (
     candidate_text,
@@ -82,7 +82,9 @@ def _signed(worth: Comparison, gain: float) -> str:
 def _effect(worth: Comparison) -> str:
     if worth.low is None:
         return "noise unknown"
-    return "helps" if worth.clear else "hurts" if clearly_worse(worth) else "within noise"
+    if within_noise(worth):
+        return "within noise"
+    return ("helps" if worth.clear else "hurts") + " on this seed" * (worth.seeds == 1)
 
 
 def _interval(worth: Comparison) -> str:

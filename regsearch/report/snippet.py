@@ -36,7 +36,7 @@ def snippet(summary: Summary, folder: Path, study: Mapping[str, Any]) -> str:
     lines = [
         "import regsearch",
         "",
-        "# The winner, already trained:",
+        "# best.ckpt, the winner already trained:",
         f"best = regsearch.load({_literal(_location(folder))}).model()",
         "",
         *anew,

@@ -71,7 +71,7 @@ def test_notes_mention_only_what_is_there(tmp_path):
     cut_off = [replace(record, epochs=3, ending="timeout") for record in trials(2)]
     text = visible(write_report(write_study(tmp_path, result, cut_off)))
     assert "dotted line is the baseline" not in text and "Its interval" not in text
-    assert "on one seed" in text and "Pruning and patience saved none" in text
+    assert "helps on this seed" in text and "Pruning and patience saved none" in text
 
 
 def test_each_searched_knob_is_plotted_with_off_apart(tmp_path):

@@ -239,6 +239,11 @@ def test_a_curve_that_ends_on_a_spike_does_not_end_near_its_best():
     assert "overfit" not in said(baseline=candidate(None, [*LEVEL, 0.9]))
 
 
+def test_one_lucky_step_in_a_noisy_curve_is_not_overfitting():
+    noisy = [9, 2.1, 2.8, 2.0, 2.2, 1.1, 1.9, 3.0, 2.0, 1.9, 1.8, 1.85]
+    assert "overfit" not in said(baseline=candidate(None, noisy))
+
+
 def test_more_epochs_are_advised_only_where_the_epochs_ran_out():
     assert "improving" not in said(best=candidate(curve=FALLING, ending="patience"))
     text = said(best=candidate(curve=FALLING, ending="timeout"))
