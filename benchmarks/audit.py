@@ -9,8 +9,9 @@ from mlflow.entities import Run
 from regsearch.results.folder import StudyFolder
 from regsearch.results.journal import read_trials
 from regsearch.results.records import TrialRecord
+from regsearch.tracking.database import sqlite_uri
 from regsearch.tracking.entries import PARENT, STATE, TRIAL, TRIAL_OF
-from regsearch.tracking.store import DATABASE, sqlite_uri
+from regsearch.tracking.store import DATABASE
 
 
 def client_of(workspace: Path, uri: str | None = None) -> MlflowClient:

@@ -109,7 +109,6 @@ def run(
     from regsearch.console.progress import listening
     from regsearch.console.results import closing_lines
     from regsearch.search.workspace import prepared
-    from regsearch.tracking.store import store_address
 
     path = Path(out).expanduser() / spec.name
     files = {"resolved.json": json.dumps(dump_study(spec), indent=1)}
@@ -119,9 +118,10 @@ def run(
         with prepared(spec, runner, path.absolute(), listener, most=spec.budget.trials) as ready:
             from regsearch.search.session import Session
 
-            summary = Session(*ready, listener, began=began, files=files).run()
-        predicts, store = spec.data.class_path is None, store_address(runner.tracking_uri)
-        listener.end(closing_lines(summary, path, predicts=predicts, store=store))
+            session = Session(*ready, listener, began=began, files=files)
+            summary = session.run()
+        predicts, place = spec.data.class_path is None, session.mirrors.tracker.place
+        listener.end(closing_lines(summary, path, predicts=predicts, place=place))
     return Result(path, spec)
 
 

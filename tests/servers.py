@@ -12,8 +12,11 @@ import socket
 import subprocess
 import sys
 import tempfile
+import threading
 import time
+from collections.abc import Callable, Iterator
 from contextlib import closing
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -78,6 +81,36 @@ class MlflowServer:
                 return False
 
 
+class Proxy:
+    """Stands before a server, and answers with the status that `refuses(path, body)` gives."""
+
+    def __init__(self, port: int) -> None:
+        self.refuses: Callable[[str, bytes], int | None] = lambda path, body: None
+        outer = self
+
+        class Handler(BaseHTTPRequestHandler):
+            def relay(self) -> None:
+                body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
+                status, answer = outer.refuses(self.path, body), b"Refused by the proxy"
+                if not status:
+                    with closing(http.client.HTTPConnection(HOST, port)) as connection:
+                        connection.request(self.command, self.path, body, dict(self.headers))
+                        response = connection.getresponse()
+                        status, answer = response.status, response.read()
+                self.send_response(status)
+                self.send_header("Content-Length", str(len(answer)))
+                self.end_headers()
+                self.wfile.write(answer)
+
+            do_GET = do_POST = do_PUT = do_PATCH = do_DELETE = relay
+
+            def log_message(self, *arguments: object) -> None:
+                pass
+
+        self.server = ThreadingHTTPServer((HOST, 0), Handler)
+        self.url = f"http://{HOST}:{self.server.server_port}"
+
+
 class Postgres:
     """A cluster of its own. PostgreSQL refuses to run as root."""
 
@@ -140,6 +173,15 @@ def mlflow_server(request: pytest.FixtureRequest, tmp_path_factory) -> MlflowSer
         request.config.add_cleanup(_started["mlflow"].stop)
     _started["mlflow"].start()
     return _started["mlflow"]
+
+
+@pytest.fixture
+def proxy(mlflow_server: MlflowServer) -> Iterator[Proxy]:
+    made = Proxy(mlflow_server.port)
+    with made.server:
+        threading.Thread(target=made.server.serve_forever, args=(0.02,), daemon=True).start()
+        yield made
+        made.server.shutdown()
 
 
 @pytest.fixture

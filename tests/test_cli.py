@@ -86,7 +86,8 @@ def test_mistakes_are_listed_together_with_no_traceback(tmp_path):
 
 def test_the_last_lines_name_the_store_that_holds_the_trials(tmp_path):
     def advice(store):
-        return closing_lines(summary(), tmp_path / "made-up", predicts=True, store=store)[-2]
+        place = (store, "study")
+        return closing_lines(summary(), tmp_path / "made-up", predicts=True, place=place)[-2]
 
     assert advice(None).endswith(f"regsearch ui {tmp_path}")
     assert advice("postgresql://me:secret@db/runs").endswith("at postgresql://me:***@db/runs")

@@ -9,15 +9,15 @@ from regsearch.results.summary import Summary
 from regsearch.spec.secrets import redact
 
 
-def closing_lines(summary: Summary, path: Path, *, predicts: bool, store: str | None) -> list[str]:
-    """`store` is MLflow's address, if the trials aren't in the workspace's own."""
+def closing_lines(
+    summary: Summary, path: Path, *, predicts: bool, place: tuple[str | None, str] | None
+) -> list[str]:
+    """`place` is MLflow's address, unless it is the workspace's own, and the experiment's name."""
     compare = f"regsearch ui {shlex.quote(str(path.parent))}"
-    if store:
-        # The experiment has another name if the study's own was deleted or taken.
-        experiment = f"experiment {summary.experiment_id} in " if summary.experiment_id else ""
-        compare = f"{experiment}MLflow at {redact(store)}"
-    if summary.run_id is None:
-        compare = f"once they are recorded, {compare}"
+    if place is None:
+        compare = "in the report, since MLflow couldn't be written"
+    elif place[0]:
+        compare = f"the experiment {place[1]!r} in MLflow at {redact(place[0])}"
     use = f"regsearch.load({str(path)!r}).model()"
     if predicts:
         use = f"regsearch predict {shlex.quote(str(path))} NEW.csv -o OUT.csv"

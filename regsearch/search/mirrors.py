@@ -6,10 +6,13 @@ from typing import Literal
 
 from optuna.trial import FrozenTrial
 
+from regsearch.errors import InputError
 from regsearch.results.records import TrialRecord
 from regsearch.results.summary import Summary
 from regsearch.search.ledger import Ledger
 from regsearch.search.plan import Plan
+from regsearch.tracking.database import with_driver
+from regsearch.tracking.store import store_address
 from regsearch.tracking.tracker import StudyHeader, Tracker
 
 # How long an interrupted study waits for its mirrors, and a finished one for its run's id.
@@ -19,13 +22,19 @@ STOP_SECONDS, ID_SECONDS = 3.0, 10.0
 class Mirrors:
     def __init__(self, plan: Plan, *, warn: Callable[[str], None]) -> None:
         self.plan, self.warn = plan, warn
-        name, runner = plan.spec.name, plan.runner
+        workspace, name, runner = plan.folder.path.parent, plan.spec.name, plan.runner
         self.storage = None
         if runner.storage:
             from regsearch.tracking.shared_storage import SharedStorage
 
-            self.storage = SharedStorage(url=runner.storage, name=name, warn=warn)
-        workspace = plan.folder.path.parent
+            if with_driver(runner.storage) == with_driver(store_address(runner.tracking_uri) or ""):
+                raise InputError(
+                    "storage is also MLflow's store, but Optuna and MLflow can't share a "
+                    "database. Give each its own."
+                )
+            self.storage = SharedStorage(
+                url=runner.storage, workspace=workspace, name=name, warn=warn
+            )
         self.tracker = Tracker(workspace=workspace, uri=runner.tracking_uri, name=name, warn=warn)
 
     def open(self, study_id: str, ledger: Ledger, files: dict[str, str]) -> None:
@@ -40,6 +49,7 @@ class Mirrors:
             searched=tuple(plan.searched),
             objective=spec.objective.metric,
             kind=plan.description.kind,
+            data_notes=tuple(plan.data_notes),
         )
         self.tracker.open(study_id=study_id, header=header, trials=list(ledger.records))
         if self.storage:
@@ -70,8 +80,11 @@ class Mirrors:
         self._close("failed" if failed else "stopped", None if failed else STOP_SECONDS)
 
     def _close(self, status: Literal["finished", "stopped", "failed"], wait: float | None) -> None:
-        arrived = {"MLflow": self.tracker.close(status=status, timeout=wait)}
-        if self.storage:
-            arrived["The Optuna storage"] = self.storage.close(wait)
-        for name in (name for name, complete in arrived.items() if not complete):
-            self.warn(f"{name} lacks some records. Running the study again will send them.")
+        if not self.tracker.close(status=status, timeout=wait):
+            self._tell(self.tracker.shortfall())
+        if self.storage and not self.storage.close(wait):
+            self._tell(self.storage.shortfall())
+
+    def _tell(self, shortfall: str | None) -> None:
+        if shortfall:
+            self.warn(shortfall)

@@ -7,9 +7,25 @@ from typing import NamedTuple
 
 from mlflow import MlflowClient
 from mlflow.entities import Metric, Param, Run, RunTag
+from mlflow.exceptions import MlflowException
 
-from regsearch.tracking.entries import DIGEST, ENDING, RUN_NAME, TRIAL, TRIAL_OF, WINNER, Entry
+from regsearch.tracking.entries import (
+    DIGEST,
+    ENDING,
+    PARENT,
+    RUN_NAME,
+    STATE,
+    TRACEBACK,
+    TRIAL,
+    TRIAL_OF,
+    WINNER,
+    Entry,
+    digest_tag,
+)
 from regsearch.tracking.header import user_name
+
+# Those that `Found.of` reads.
+FOUND_TAGS = (TRIAL, PARENT, STATE, DIGEST, WINNER, digest_tag(TRACEBACK))
 
 
 class Found(NamedTuple):
@@ -17,8 +33,24 @@ class Found(NamedTuple):
 
     run_id: str
     number: int
-    digest: str | None
-    winner: bool
+    parent: str | None = None
+    finished: bool = False
+    digest: str | None = None
+    winner: bool = False
+    has_traceback: bool = False
+
+    @classmethod
+    def of(cls, run_id: str, status: str, tags: Mapping[str, str]) -> "Found":
+        return cls(
+            run_id,
+            int(tags[TRIAL]),
+            parent=tags.get(PARENT),
+            finished=tags.get(STATE) in ("complete", "pruned", "failed"),
+            # A crash in the midst of an update leaves the digest of the record before.
+            digest=None if status == "RUNNING" else tags.get(DIGEST),
+            winner=WINNER in tags,
+            has_traceback=digest_tag(TRACEBACK) in tags,
+        )
 
 
 @dataclass
@@ -65,6 +97,9 @@ def log_all(
 
 
 class ClientRuns:
+    # Trials that arrive, or fail, together.
+    batch_size = 1
+
     def __init__(
         self, client: MlflowClient, experiment_id: str, *, progress: Callable[[], None]
     ) -> None:
@@ -75,13 +110,11 @@ class ClientRuns:
         self._held: dict[str, _Held] = {}
 
     def find(self, study_id: str) -> list[Found]:
-        found = []
-        for run in self._search(f"tags.`{TRIAL_OF}` = '{study_id}'"):
-            if TRIAL in (tags := run.data.tags):
-                # A crash in the midst of an update leaves the digest of the record before.
-                digest = None if run.info.status == "RUNNING" else tags.get(DIGEST)
-                found.append(Found(run.info.run_id, int(tags[TRIAL]), digest, WINNER in tags))
-        return found
+        return [
+            Found.of(run.info.run_id, run.info.status, run.data.tags)
+            for run in self._search(f"tags.`{TRIAL_OF}` = '{study_id}'")
+            if TRIAL in run.data.tags
+        ]
 
     def write(self, entries: Sequence[tuple[str | None, Entry]]) -> list[str]:
         """Make each run, or a new one, hold its entry. Gives the ids that they now have."""
@@ -132,8 +165,6 @@ class ClientRuns:
             for (key, step), value in entry.points.items()
             if (key, step) not in held.points
         ]
-        if entry.traceback:
-            client.log_text(run_id, entry.traceback, "traceback.txt")
         if entry.status != held.status:
             client.set_terminated(run_id, entry.status, entry.end)
         params = dict(entry.params.items() - held.params.items())
@@ -155,4 +186,11 @@ class ClientRuns:
 
     def discard(self, run_id: str) -> None:
         self._client.set_terminated(run_id, "KILLED")
-        self._client.delete_run(run_id)
+        try:
+            self._client.delete_run(run_id)
+        except MlflowException as error:
+            if error.get_http_status_code() != 403:
+                raise
+            # The right to edit an experiment doesn't include deleting. Set the run aside.
+            log_all(self._client, run_id, tags={TRIAL_OF: "", STATE: "waiting"})
+        self._progress()

@@ -4,9 +4,10 @@ import hashlib
 import json
 import math
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from decimal import Decimal
+from pathlib import Path
 from typing import Any
 
 from regsearch.knobs import KNOBS
@@ -20,6 +21,9 @@ RUN_NAME = "mlflow.runName"
 # The study's id, on its parent run and on its trials' runs.
 STUDY = "regsearch.study_id"
 TRIAL_OF = "regsearch.trial_of"
+# Where the study's folder is, on its parent run; and where it was, on an experiment that it made.
+LOCATION = "regsearch.folder"
+DATA_NOTES = "regsearch.data_notes"
 TRIAL = "regsearch.trial"
 STATE = "regsearch.state"
 ENDING = "regsearch.ending"
@@ -28,6 +32,9 @@ OFF = "regsearch.off"
 WINNER = "regsearch.winner"
 # Of the record that a run holds. It is written last, so a run that has it is whole.
 DIGEST = "regsearch.digest"
+TRACEBACK = "traceback.txt"
+# Characters in a value that every store accepts.
+_LONGEST = 5000
 
 # MLflow has no status for a pruned run.
 _STATUS = {
@@ -52,7 +59,6 @@ class Entry:
     tags: dict[str, str]
     # By metric and step. Curves start at step 1; step 0 holds the final metrics.
     points: dict[tuple[str, int], float]
-    traceback: str | None
     digest: str
 
     def times(self, *, now: int, since: int = 0, after_step: int = 0) -> dict[int, int]:
@@ -65,6 +71,16 @@ class Entry:
 
 def digest_of(*parts: Any) -> str:
     return hashlib.sha256(json.dumps(parts, sort_keys=True, default=str).encode()).hexdigest()[:16]
+
+
+def file_digest(file: Path) -> str:
+    with file.open("rb") as contents:
+        return hashlib.file_digest(contents, "sha256").hexdigest()[:16]
+
+
+def digest_tag(artifact: str) -> str:
+    """The tag that a run gets once this artifact has arrived."""
+    return legal_name(f"{DIGEST}.{artifact}")
 
 
 def trial_digest(record: TrialRecord, parent_id: str) -> str:
@@ -80,7 +96,7 @@ def legal_name(name: str) -> str:
     return name if legal == name and len(name) <= 250 else f"{legal[:240]}_{digest_of(name)[:4]}"
 
 
-def text(value: Any, *, limit: int | None = 5000) -> str:
+def text(value: Any, *, limit: int | None = _LONGEST) -> str:
     """A value as any store accepts it, with no password."""
     if isinstance(value, int | float):
         return str(value)
@@ -138,7 +154,7 @@ def trial_entry(
     tags = {PARENT: parent_id, TRIAL_OF: study_id, TRIAL: str(record.number), STATE: record.state}
     if off := [name for name, value in record.params.items() if value is None and name in KNOBS]:
         tags[OFF] = ", ".join(off)
-    start, end, traceback = round(record.started * 1000), None, None
+    start, end = round(record.started * 1000), None
     if record.finished:
         end = round((record.ended or record.started) * 1000)
         # The run table shows a curve's last value, which is not the one that counts.
@@ -150,8 +166,7 @@ def trial_entry(
         if record.ending:
             tags[ENDING] = record.ending
         if record.error:
-            traceback = text(record.error, limit=None)
-            tags[ERROR] = traceback[-5000:]
+            tags[ERROR] = text(record.error, limit=None)[-_LONGEST:]
     return Entry(
         name=_run_name(record, header),
         status=_STATUS[record.state],
@@ -160,9 +175,15 @@ def trial_entry(
         params=_params(record.params, header),
         tags=tags,
         points=points,
-        traceback=traceback,
         digest=trial_digest(record, parent_id),
     )
+
+
+def data_note_tags(notes: Sequence[str]) -> dict[str, str]:
+    """A note on each line. What one tag can't hold goes on in NAME.2, NAME.3 and so on."""
+    lines = text("\n".join(notes), limit=None)
+    pieces = [lines[start : start + _LONGEST] for start in range(0, len(lines), _LONGEST)]
+    return {f"{DATA_NOTES}.{n}" if n > 1 else DATA_NOTES: p for n, p in enumerate(pieces, 1)}
 
 
 def summary_metrics(summary: Summary) -> dict[str, float]:

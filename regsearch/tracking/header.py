@@ -37,6 +37,8 @@ class StudyHeader:
     objective: str
     # Someone's own model keeps its own dropout and decay when those knobs are off.
     kind: ModelKind = "mlp"
+    # What was done to the data.
+    data_notes: tuple[str, ...] = ()
 
 
 def library_versions() -> dict[str, str]:

@@ -46,6 +46,17 @@ def in_mirror_thread() -> bool:
     return isinstance(threading.current_thread(), _MirrorThread)
 
 
+def reason_of(error: BaseException) -> str:
+    """The root cause, in one line with no password. Each library on the way adds a paragraph."""
+    while (cause := error.__cause__ or error.__context__) and type(cause).__module__.startswith(
+        ("sqlalchemy", "requests", "urllib3")
+    ):
+        error = cause
+    error = getattr(error, "orig", None) or error
+    line = redact(" ".join(str(error).split()) or type(error).__name__).rstrip(".")
+    return line if len(line) <= 600 else f"{line[:300]} ... {line[-200:]}"
+
+
 def _from_elsewhere(record: logging.LogRecord) -> bool:
     return not in_mirror_thread()
 
@@ -66,7 +77,7 @@ class Mirror:
     """
 
     def __init__(self, *, label: str, warn: Callable[[str], None]) -> None:
-        self._label = label
+        self.label = label
         self._warn = warn
         self._changed = threading.Condition()
         self._items: dict[Key, Any] = {}
@@ -74,6 +85,10 @@ class Mirror:
         self._said: set[str] = set()
         self._writing = self._closing = self._ended = self._patient = False
         self._failures = self._refusals = 0
+        # Why the last write failed; and what was said of that, if it is still so.
+        self._reason: str | None = None
+        self._complaint: str | None = None
+        self._refusal_told = False
         self._progressed = self._rested = time.monotonic()
 
     def start(self, target: Target) -> None:
@@ -90,6 +105,11 @@ class Mirror:
             for key in changes:
                 self._due[key] = min(due, self._due.get(key, due))
             self._changed.notify_all()
+
+    def send_again(self) -> None:
+        """For the target: its next write is given everything."""
+        with self._changed:
+            self._due = dict.fromkeys(self._items, 0.0)
 
     def close(self, timeout: float | None) -> bool:
         """Send what is left, and say whether all of it arrived."""
@@ -112,6 +132,20 @@ class Mirror:
             finally:
                 self._ended = True
                 self._changed.notify_all()
+
+    def shortfall(self) -> str | None:
+        """What to tell the user after `close` gave up, unless they have been told."""
+        if self._refusal_told:
+            return None
+        if self._reason:
+            return redact(
+                f"{self.label} lacks records of this study: {self._reason}. Once that is "
+                "put right, run the study again to send them."
+            )
+        return redact(
+            f"{self.label} lacks records of this study, which weren't written in time. "
+            "To try again, run the study again."
+        )
 
     def progress(self) -> None:
         """For the target, after each write that arrived. Stops it once `close` has given up."""
@@ -177,9 +211,10 @@ class Mirror:
         return None
 
     def _succeeded(self) -> None:
-        if self._failures > 1:
-            self.say(f"{self._label} is up to date again.")
+        if self._complaint:
+            self.say(f"{self.label} can be written again.")
             self._said.discard(self._complaint)
+        self._reason, self._complaint, self._refusal_told = None, None, False
         with self._changed:
             self._failures = self._refusals = 0
             self._writing = False
@@ -193,18 +228,25 @@ class Mirror:
             target.reset()
             refused = target.is_refusal(error)
         self._failures += 1
+        if not self._ended:
+            self._reason = reason_of(error)
         # One failure is often a lost race or a deleted run, which the next attempt settles.
-        if self._failures == 2 and not self._ended:
-            reason = redact(" ".join(str(error).split()) or type(error).__name__)[:400]
-            self._complaint = (
-                f"{self._label} can't be written: {reason.rstrip('.')}. Training goes on, and the "
-                "records are sent when it answers, or the next time this study is run."
+        if self._failures == 2 and not self._closing:
+            self._refusal_told = refused
+            outlook = (
+                "with no more records there until that is put right. If the study has ended by "
+                "then, run it again to send them"
+                if refused
+                else "and regsearch keeps trying until the study ends"
             )
-            self._said.discard(f"{self._label} is up to date again.")
+            self._complaint = (
+                f"{self.label} can't be written: {self._reason}. Training goes on, {outlook}."
+            )
+            self._said.discard(f"{self.label} can be written again.")
             self.say(self._complaint)
         with self._changed:
             self._refusals = self._refusals + 1 if refused and self._closing else 0
-            self._due = dict.fromkeys(self._items, 0.0)
+            self.send_again()
             self._writing = False
             longest = 0.1 if self._refusals else 1.0 if self._closing else LONGEST_BACKOFF
             self._rested = time.monotonic() + min(0.1 * 2 ** min(self._failures, 10), longest)

@@ -3,20 +3,24 @@
 import json
 import shutil
 import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 import mlflow.pyfunc
 from mlflow import MlflowClient
 from mlflow.entities import LoggedModelOutput
+from mlflow.exceptions import MlflowException
 from mlflow.models import Model
 
 import regsearch
 from regsearch.results.folder import StudyFolder
 from regsearch.results.summary import Summary
-from regsearch.tracking.entries import DIGEST, digest_of
+from regsearch.tracking.artifacts import Artifacts
+from regsearch.tracking.entries import DIGEST, digest_of, digest_tag, file_digest
 from regsearch.tracking.header import library_versions
-from regsearch.tracking.parent import file_digest
+from regsearch.tracking.parent import ParentRun
 
 NAME = "model"
 _DATA = "study"
@@ -36,33 +40,67 @@ def _load_pyfunc(data_path: str) -> _Predictor:
 
 
 def log_model(
-    client: MlflowClient, folder: StudyFolder, *, summary: Summary, experiment_id: str, run_id: str
+    client: MlflowClient,
+    folder: StudyFolder,
+    *,
+    summary: Summary,
+    experiment_id: str,
+    parent: ParentRun,
+    artifacts: Artifacts,
 ) -> None:
     """Earlier models stay, since they may be deployed; `runs:/ID/model` means the newest."""
     files = [folder.identity, folder.best, *sorted(folder.ensemble.rglob("*"))]
     files = [file for file in files if file.is_file()]
     chosen = summary.model_dump(include={"recommended", "ensemble"})
     digest = digest_of(chosen, [file_digest(file) for file in files])
-    found = client.search_logged_models([experiment_id], f"source_run_id = '{run_id}'")
+    try:
+        found = client.search_logged_models([experiment_id], f"source_run_id = '{parent.id}'")
+    except MlflowException as error:
+        if error.get_http_status_code() not in (404, 501):
+            raise
+        # MLflow 2 has no logged models. There a model is a folder among the run's artifacts.
+        if parent.tags.get(digest_tag(NAME)) != digest:
+            with _packed(folder, files, Model(NAME, run_id=parent.id)) as packed:
+                artifacts.upload(parent.id, packed)
+            parent.set_tags({digest_tag(NAME): digest})
+        return
     ready = []
     for model in (model for model in found if model.name == NAME):
         if model.status == "READY":
             ready.append(model)
         else:
-            client.delete_logged_model(model.model_id)
+            _discard(client, model.model_id)
     if ready and max(ready, key=lambda model: model.creation_timestamp).tags.get(DIGEST) == digest:
         return
 
-    model = client.create_logged_model(experiment_id, NAME, run_id, tags={DIGEST: digest})
+    model_id = client.create_logged_model(experiment_id, NAME, parent.id, {DIGEST: digest}).model_id
+    try:
+        artifacts.relocate()
+        with _packed(folder, files, Model(run_id=parent.id, model_id=model_id)) as packed:
+            client.log_model_artifacts(model_id, str(packed))
+        client.log_outputs(parent.id, [LoggedModelOutput(model_id, 0)])
+        client.finalize_logged_model(model_id, "READY")
+    except Exception:
+        _discard(client, model_id)
+        raise
+
+
+def _discard(client: MlflowClient, model_id: str) -> None:
+    """`runs:/ID/model` means the newest model, whole or not. We may lack the right to delete."""
+    with suppress(MlflowException):
+        client.delete_logged_model(model_id)
+
+
+@contextmanager
+def _packed(folder: StudyFolder, files: list[Path], model: Model) -> Iterator[Path]:
     with tempfile.TemporaryDirectory(prefix="regsearch-") as temporary:
+        packed = Path(temporary, NAME)
         for file in [folder.result, *files]:
-            copy = Path(temporary, _DATA, file.relative_to(folder.path))
+            copy = packed / _DATA / file.relative_to(folder.path)
             copy.parent.mkdir(parents=True, exist_ok=True)
             shutil.copyfile(file, copy)
-        _describe(Path(temporary), Model(run_id=run_id, model_id=model.model_id))
-        client.log_model_artifacts(model.model_id, temporary)
-    client.log_outputs(run_id, [LoggedModelOutput(model.model_id, 0)])
-    client.finalize_logged_model(model.model_id, "READY")
+        _describe(packed, model)
+        yield packed
 
 
 def _describe(folder: Path, model: Model) -> None:

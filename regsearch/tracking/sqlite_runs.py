@@ -16,7 +16,7 @@ import mlflow
 from mlflow import MlflowClient
 from mlflow.entities import Experiment
 
-from regsearch.tracking.client_runs import ClientRuns, Found, now_ms
+from regsearch.tracking.client_runs import FOUND_TAGS, ClientRuns, Found, now_ms
 from regsearch.tracking.entries import (
     DIGEST,
     ENDING,
@@ -25,7 +25,6 @@ from regsearch.tracking.entries import (
     RUN_NAME,
     TRIAL,
     TRIAL_OF,
-    WINNER,
     Entry,
 )
 from regsearch.tracking.header import user_name
@@ -60,6 +59,9 @@ def schema_is_known(file: Path) -> bool:
 
 
 class SqliteRuns(ClientRuns):
+    # A transaction's: few enough that the UI never waits long for the database.
+    batch_size = 200
+
     def __init__(
         self,
         client: MlflowClient,
@@ -77,12 +79,16 @@ class SqliteRuns(ClientRuns):
             return f"(SELECT value FROM tags WHERE key = '{name}' AND run_uuid = runs.run_uuid)"
 
         query = (
-            f"SELECT run_uuid, {tag(TRIAL)}, {tag(DIGEST)}, {tag(WINNER)} FROM runs"
+            f"SELECT run_uuid, status, {', '.join(map(tag, FOUND_TAGS))} FROM runs"
             f" WHERE experiment_id = ? AND lifecycle_stage = 'active' AND {tag(TRIAL_OF)} = ?"
+            f" AND {tag(TRIAL)} IS NOT NULL"
         )
         with _connect(self._file) as database:
             rows = database.execute(query, (int(self._experiment_id), study_id)).fetchall()
-        return [Found(run, int(n), digest, bool(won)) for run, n, digest, won in rows if n]
+        return [
+            Found.of(run_id, status, {k: v for k, v in zip(FOUND_TAGS, values, strict=True) if v})
+            for run_id, status, *values in rows
+        ]
 
     def write(self, entries: Sequence[tuple[str | None, Entry]]) -> list[str]:
         runs = {run_id or uuid.uuid4().hex: entry for run_id, entry in entries}
@@ -94,10 +100,6 @@ class SqliteRuns(ClientRuns):
             rows = self._rows(runs, new=set(runs) - {run_id for run_id, _ in entries})
             for table in _COLUMNS:
                 _insert(database, table, rows[table])
-        for run_id, entry in runs.items():
-            if entry.traceback:
-                self._client.log_text(run_id, entry.traceback, "traceback.txt")
-                self._client.set_tag(run_id, DIGEST, entry.digest, synchronous=True)
         self._progress()
         return list(runs)
 
@@ -109,8 +111,7 @@ class SqliteRuns(ClientRuns):
             if run_id in new:
                 info = (run_id, entry.name, entry.status, entry.start, entry.end, user)
                 rows["runs"].append((*info, f"{self._artifacts}/{run_id}/artifacts", *rest))
-            tags = entry.tags | {RUN_NAME: entry.name, "mlflow.user": user}
-            tags[DIGEST] = "" if entry.traceback else entry.digest
+            tags = entry.tags | {RUN_NAME: entry.name, "mlflow.user": user, DIGEST: entry.digest}
             rows["tags"] += [(run_id, *tag) for tag in tags.items()]
             rows["params"] += [(run_id, *param) for param in entry.params.items()]
             times = entry.times(now=now)

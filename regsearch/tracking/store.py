@@ -1,14 +1,22 @@
-"""Finding, creating and opening an MLflow store."""
+"""Choosing, creating and opening an MLflow store."""
 
 import os
-import sqlite3
+import re
+import shlex
+import tempfile
 import threading
-from contextlib import closing, suppress
-from importlib.util import find_spec
+from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from regsearch.files import write_atomically
+from regsearch.tracking.database import (
+    Refused,
+    read_schema,
+    sqlite_file,
+    sqlite_uri,
+    with_driver,
+)
 from regsearch.tracking.quiet_import import collector_paused
 
 if TYPE_CHECKING:
@@ -17,6 +25,8 @@ if TYPE_CHECKING:
 DATABASE = "mlflow.db"
 ARTIFACTS = "mlflow-artifacts"
 
+# The tables that MLflow makes first, and would take for its own.
+_FIRST_TABLES = {"experiments", "runs", "metrics", "params", "tags"}
 # Alembic keeps the migration in progress in a global.
 _MIGRATING = threading.Lock()
 
@@ -26,89 +36,119 @@ def store_address(given: str | None) -> str | None:
     return given or os.environ.get("MLFLOW_TRACKING_URI") or None
 
 
-def sqlite_uri(file: Path) -> str:
-    from sqlalchemy import URL
+@cache
+def _revisions() -> list[str]:
+    """Those that the installed MLflow knows, its own first."""
+    import mlflow
+    from alembic.script import ScriptDirectory
 
-    return URL.create("sqlite", database=str(file)).render_as_string()
-
-
-def with_driver(url: str) -> str:
-    """Name psycopg 3 in a PostgreSQL address that names no driver."""
-    scheme, separator, rest = url.partition("://")
-    if scheme not in ("postgres", "postgresql"):
-        return url
-    only_older = not find_spec("psycopg") and find_spec("psycopg2")
-    return f"postgresql+psycopg{'2' if only_older else ''}{separator}{rest}"
+    scripts = ScriptDirectory(str(Path(mlflow.__file__).parent / "store" / "db_migrations"))
+    return [script.revision for script in scripts.walk_revisions()]
 
 
 class Store:
-    """The store at `uri`, or else the workspace's own."""
+    """The store at `uri`, or else the workspace's `mlflow.db`."""
 
     def __init__(self, workspace: Path, uri: str | None) -> None:
-        from sqlalchemy import make_url
-
         self.workspace = workspace
         self.uri = with_driver(uri) if uri else sqlite_uri(workspace / DATABASE)
-        self.file: Path | None = None
-        if self.uri.startswith("sqlite:///") and not (url := make_url(self.uri)).query:
-            self.file = Path(url.database or "").absolute()
+        self.file = sqlite_file(self.uri)
+        self.name = str(self.file or uri)
         # A server chooses where artifacts go. With a bare database they would go to the working
         # folder.
-        database = self.uri.startswith(("sqlite", "postgresql", "mysql", "mssql"))
-        self.artifacts = (workspace / ARTIFACTS).as_uri() if database else None
+        self.is_database = self.uri.startswith(("sqlite", "postgresql", "mysql", "mssql"))
+        self.artifacts = (workspace / ARTIFACTS).as_uri() if self.is_database else None
+
+    @property
+    def in_workspace(self) -> bool:
+        return self.file is not None and self.file.parent == self.workspace
+
+    def mismatch(self) -> str | None:
+        """Why the installed MLflow must not open this store, as sentences."""
+        from mlflow import __version__
+        from mlflow.environment_variables import MLFLOW_ALLOW_FILE_STORE
+        from sqlalchemy.exc import DatabaseError, OperationalError
+
+        is_folder = self.uri.startswith("file:") or not re.match(
+            r"databricks|[\w+-]{2,}:", self.uri
+        )
+        if is_folder and not MLFLOW_ALLOW_FILE_STORE.get():
+            return (
+                f"MLflow {__version__} doesn't write to a folder such as {self.name}, which is "
+                "left as it is. To use it, set MLFLOW_ALLOW_FILE_STORE=true."
+            )
+        if not self.is_database:
+            return None
+        try:
+            tables, revision = read_schema(self.uri)
+        except DatabaseError as error:
+            if isinstance(error, OperationalError) or not self.file:
+                raise
+            return f"{self.name} can't be read ({error.orig}), and is left as it is."
+        if revision == _revisions()[0]:
+            return None
+        if revision in _revisions():
+            return (
+                f"{self.name} was made by an MLflow older than {__version__}, and is left as it "
+                "is. To use it, back it up and run "
+                f"`mlflow db upgrade {shlex.quote(self.uri)}`; the older MLflow then can't open it."
+            )
+        if revision and tables >= _FIRST_TABLES:
+            return (
+                f"{self.name} was made by an MLflow newer than {__version__}, and is left as it "
+                "is. To use it, run `pip install --upgrade mlflow`."
+            )
+        if revision or (tables and self.file):
+            return f"{self.name} holds another program's tables, and is left as it is."
+        if clashes := sorted(tables & _FIRST_TABLES):
+            # Another process may be creating the schema just now, so this is tried again.
+            raise Refused(f"It has a table {clashes[0]!r}, but no version of MLflow's schema.")
+        return None
 
     def connect(self) -> "MlflowClient":
+        """Only for a store with no mismatch."""
         from mlflow import MlflowClient
 
         if self.file:
             with collector_paused():
                 self._create(self.file)
-            if self.file == self.workspace / DATABASE:
-                follow_move(self.workspace)
         return MlflowClient(self.uri, registry_uri=self.uri)
 
     def _create(self, file: Path) -> None:
         from filelock import FileLock
         from mlflow.store.tracking.sqlalchemy_store import SqlAlchemyStore
 
+        def exists() -> bool:
+            return file.exists() and file.stat().st_size > 0
+
+        if exists():
+            return
         file.parent.mkdir(parents=True, exist_ok=True)
         with _MIGRATING, FileLock(file.with_name(f".{file.name}.lock"), timeout=60):
-            if file.exists() and file.stat().st_size:
-                return
-            # Without that function, the store below migrates the file itself.
-            with suppress(ImportError):
-                write_atomically(file, _empty_database())
-            # Connections to a file that was deleted would go on writing to it.
-            with suppress(AttributeError, KeyError):
-                SqlAlchemyStore._engine_map[self.uri].dispose()
-            SqlAlchemyStore(self.uri, self.artifacts)
+            if not exists():
+                write_atomically(file.resolve(), self._empty_database())
+                # MLflow's pooled connections to a file that was deleted would go on reading it.
+                SqlAlchemyStore(self.uri, self.artifacts).engine.dispose()
+
+    def _empty_database(self) -> bytes:
+        """Made elsewhere, since a crash would leave half a schema."""
+        from mlflow.store.tracking.sqlalchemy_store import SqlAlchemyStore
+
+        with tempfile.TemporaryDirectory(prefix="regsearch-") as folder:
+            file = Path(folder, DATABASE)
+            SqlAlchemyStore(sqlite_uri(file), self.artifacts).engine.dispose()
+            return file.read_bytes()
 
 
-def _empty_database() -> bytes:
-    """Migrated in memory: on disk that is hundreds of syncs, and a crash leaves half a schema."""
-    from mlflow.store.db.utils import _initialize_tables
-    from sqlalchemy import create_engine
-    from sqlalchemy.pool import StaticPool
+def choose_store(workspace: Path, uri: str | None) -> tuple[Store, str]:
+    """The first store that can be opened with no migration, and why any were passed over.
 
-    with closing(sqlite3.connect(":memory:")) as memory:
-        _initialize_tables(create_engine("sqlite://", creator=lambda: memory, poolclass=StaticPool))
-        return memory.serialize()
-
-
-def follow_move(workspace: Path) -> None:
-    """MLflow keeps absolute paths to artifacts. Point them at where the workspace is now."""
-    here = (workspace / ARTIFACTS).as_uri()
-    with closing(sqlite3.connect(workspace / DATABASE, timeout=20)) as database, database:
-        places = database.execute("SELECT DISTINCT artifact_location FROM experiments").fetchall()
-        for (place,) in places:
-            if place and place != here and place.startswith("file:") and place.endswith(ARTIFACTS):
-                for table, column in (
-                    ("experiments", "artifact_location"),
-                    ("runs", "artifact_uri"),
-                    ("logged_models", "artifact_location"),
-                ):
-                    database.execute(
-                        f"UPDATE {table} SET {column} = :new || substr({column}, :size + 1)"
-                        f" WHERE substr({column}, 1, :size) = :old",
-                        {"new": here, "old": place, "size": len(place)},
-                    )
+    After `uri` comes the workspace's `mlflow.db`, then a file named for MLflow's schema.
+    """
+    reasons: dict[str, str] = {}
+    for candidate in (uri, None, sqlite_uri(workspace / f"mlflow-{_revisions()[0]}.db")):
+        store = Store(workspace, candidate)
+        if not (reason := store.mismatch()):
+            return store, " ".join(reasons.values())
+        reasons[store.name] = reason
+    raise Refused(" ".join(reasons.values()))

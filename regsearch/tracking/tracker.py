@@ -1,6 +1,5 @@
 """Recording a study in MLflow, without ever making the study wait."""
 
-import sqlite3
 import threading
 import time
 from collections.abc import Callable, Mapping, Sequence
@@ -11,18 +10,24 @@ from typing import TYPE_CHECKING, Any, Literal
 
 from regsearch.results.records import TrialRecord
 from regsearch.results.summary import Summary
+from regsearch.spec.secrets import redact
+from regsearch.tracking.database import database_refuses
 from regsearch.tracking.header import StudyHeader
 from regsearch.tracking.mirror import Key, Mirror
+from regsearch.tracking.parts import Parts
 from regsearch.tracking.quiet_import import collector_paused, import_mlflow
-from regsearch.tracking.store import DATABASE, Store, store_address
+from regsearch.tracking.store import DATABASE, Store, choose_store, store_address
 
 if TYPE_CHECKING:
+    from regsearch.tracking.experiment import Study
     from regsearch.tracking.study_copy import StudyCopy
 
 __all__ = ["StudyHeader", "Tracker"]
 
 # Seconds that news of a running trial may wait. A trial that ends sooner is written only once.
 RUNNING_DELAY = 3.0
+# Seconds before the parts that failed are tried again.
+RETRY_PAUSE = 0.3
 
 
 class Tracker:
@@ -34,7 +39,7 @@ class Tracker:
         uri = store_address(uri)
         self._mirror = Mirror(label=f"MLflow at {uri or workspace / DATABASE}", warn=warn)
         self._target = _Mlflow(workspace.resolve(), uri, name, self._mirror)
-        self._opened = False
+        self._opened = self._sent = False
         self._running: dict[int, TrialRecord] = {}
         self._mirror.start(self._target)
 
@@ -42,6 +47,11 @@ class Tracker:
     def ids(self) -> tuple[str, str] | None:
         """The experiment's id and the parent run's, once the store has answered."""
         return self._target.ids
+
+    @property
+    def place(self) -> tuple[str | None, str] | None:
+        """The store's address, or None for the workspace's own, and the experiment's name."""
+        return self._target.place
 
     def wait_for_ids(self, timeout: float | None) -> tuple[str, str] | None:
         """Gives up early on a store that can't be reached."""
@@ -52,8 +62,8 @@ class Tracker:
     def open(self, *, study_id: str, header: StudyHeader, trials: Sequence[TrialRecord]) -> None:
         """Find or create the study's run, and give it exactly one child for each trial."""
         self._opened = True
-        changes: dict[Key, Any] = {record.number: self._note(record) for record in trials}
-        self._mirror.put(changes | {"study": (study_id, header)})
+        records = {record.number: self._note(record) for record in trials}
+        self._mirror.put({**records, "study": (study_id, header, records)})
 
     def trial(self, record: TrialRecord) -> None:
         """The latest record for a number wins."""
@@ -77,7 +87,21 @@ class Tracker:
                 number: replace(record, state="waiting") for number, record in self._running.items()
             }
             self._mirror.put(cut_off | {"status": status})
-        return self._mirror.close(timeout)
+        self._sent = self._mirror.close(timeout)
+        return self._sent and not self._target.parts.missing()
+
+    def shortfall(self) -> str | None:
+        """After `close`: what is missing and why, unless nothing is or the user has been told."""
+        if not self._sent:
+            return self._mirror.shortfall()
+        if not (lines := self._target.parts.missing()):
+            return None
+        return redact(
+            f"{self._mirror.label} has this study, except for:\n"
+            + "".join(f"  {line}\n" for line in lines)
+            + "The study's folder has everything. Once that is put right, run the study again to "
+            "send the rest."
+        )
 
     def _note(self, record: TrialRecord) -> TrialRecord:
         if not record.started:
@@ -101,7 +125,11 @@ class _Mlflow:
         self._name = name
         self._mirror = mirror
         self._copy: StudyCopy | None = None
+        self._study: Study | None = None
         self._resets = 0
+        self._ending = False
+        self.parts = Parts()
+        self.place: tuple[str | None, str] | None = None
         self.ids: tuple[str, str] | None = None
         self.settled = threading.Event()
 
@@ -113,25 +141,52 @@ class _Mlflow:
                 import_module("mlflow.store.tracking.sqlalchemy_store")
 
     def write(self, changes: Mapping[Key, Any]) -> None:
+        trials = {key: record for key, record in changes.items() if isinstance(key, int)}
+        finish, status = changes.get("finish"), changes.get("status")
+        if (copy := self._copy) is None:
+            copy = self._copy = self._open(*changes["study"])
+            if not status:
+                copy.parent.begin()
+            copy.take_stock(trials)
+        elif not copy.parent.exists():
+            raise LookupError("The study's run was deleted.")
+        # An interrupted study has only seconds left. A finished one ends when all of it is there.
+        if status == "stopped":
+            copy.end(status)
+        copy.write_trials(trials)
+        if finish:
+            copy.summarize(finish[0])
+        if finish or status or copy.uploads_are_local:
+            copy.upload_texts()
+        if finish:
+            copy.upload_results(*finish)
+        if status:
+            copy.end(status)
+
+        # What was given up on hours ago may work by the end.
+        last_chance = bool(status) and not self._ending
+        self._ending |= bool(status)
+        if status != "stopped" and self.parts.start_again(with_all=last_chance):
+            time.sleep(RETRY_PAUSE)
+            self._copy = None
+            self._mirror.send_again()
+
+    def _open(
+        self, study_id: str, header: StudyHeader, trials: Mapping[int, TrialRecord]
+    ) -> "StudyCopy":
+        from regsearch.tracking.experiment import Study
         from regsearch.tracking.study_copy import StudyCopy
 
-        trials = {key: record for key, record in changes.items() if isinstance(key, int)}
-        if self._copy is None:
-            study_id, header = changes["study"]
-            store = Store(self._workspace, self._uri)
-            self._copy = StudyCopy(
-                store, name=self._name, study_id=study_id, header=header, mirror=self._mirror
-            )
-            self.ids = (self._copy.experiment_id, self._copy.parent.id)
-            self.settled.set()
-            self._copy.take_stock(trials)
-        elif not self._copy.parent.exists():
-            raise LookupError("The study's run was deleted.")
-        self._copy.write_trials(trials)
-        if "finish" in changes:
-            self._copy.finish(*changes["finish"])
-        if "status" in changes:
-            self._copy.parent.end(changes["status"])
+        store, passed_over = choose_store(self._workspace, self._uri)
+        if passed_over:
+            self._mirror.label = f"MLflow at {store.name}"
+            self._mirror.say(f"{passed_over} This study is recorded in {store.name} instead.")
+        self._study = self._study or Study(name=self._name, id=study_id, trials=trials)
+        copy = StudyCopy(store, self._study, header=header, mirror=self._mirror, parts=self.parts)
+        self.ids = (copy.experiment.experiment_id, copy.parent.id)
+        self.place = (None if passed_over else self._uri, copy.experiment.name)
+        self.settled.set()
+        return copy
 
     def reset(self) -> None:
         self._copy = None
@@ -142,11 +197,12 @@ class _Mlflow:
     def is_refusal(self, error: Exception) -> bool:
         from mlflow.exceptions import MlflowException
 
-        if isinstance(error, MlflowException):
-            if self._uri and self._uri.startswith(("http", "databricks")):
-                return error.get_http_status_code() in (400, 401, 403, 404)
-            if self._uri and self._uri.startswith(("postgres", "mysql", "mssql")):
-                return False
-        busy = isinstance(error, sqlite3.OperationalError) or "database is locked" in str(error)
-        remote = type(error).__module__.startswith(("requests", "urllib3", "sqlalchemy", "boto"))
-        return not (busy or remote)
+        server = bool(self._uri and self._uri.startswith(("http", "databricks")))
+        if server and isinstance(error, MlflowException):
+            return error.get_http_status_code() in (400, 401, 403, 404)
+        # MLflow wraps a database's errors in its own.
+        cause = error.__cause__ or error
+        modules = {type(found).__module__.partition(".")[0] for found in (error, cause)}
+        if modules & {"sqlalchemy", "sqlite3"}:
+            return database_refuses(error)
+        return not modules & {"requests", "urllib3", "filelock"}

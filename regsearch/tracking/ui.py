@@ -14,10 +14,15 @@ from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 
 import psutil
+from sqlalchemy.exc import OperationalError
 
 from regsearch.errors import InputError, StudyError
 from regsearch.spec.secrets import redact
-from regsearch.tracking.store import ARTIFACTS, DATABASE, follow_move, sqlite_uri
+from regsearch.tracking.artifacts import follow_move
+from regsearch.tracking.database import Refused
+from regsearch.tracking.mirror import reason_of
+from regsearch.tracking.quiet_import import import_mlflow
+from regsearch.tracking.store import ARTIFACTS, DATABASE, Store, choose_store
 from regsearch.tracking.view import VIEW, VIEW_TAG
 
 HOST = "127.0.0.1"
@@ -33,20 +38,25 @@ def runs_link(address: str, experiment_id: str, *, has_view: bool) -> str:
 def serve_ui(workspace: Path, *, port: int | None, announce: Callable[[str], None]) -> int:
     """Serve until a signal comes, and give the exit status. `announce` is given the link."""
     workspace = _find_workspace(workspace)
-    experiment_id, has_view = _latest_experiment(workspace)
+    store, file = _find_store(workspace, announce)
+    experiment_id, has_view = _latest_experiment(file)
     # A workspace that can only be read is still worth looking at.
-    with suppress(sqlite3.OperationalError):
-        follow_move(workspace)
+    with suppress(OperationalError):
+        follow_move(store)
     port = _choose_port(port)
     command = [
         *(sys.executable, "-m", "mlflow", "server"),
         *("--host", HOST, "--port", str(port), "--workers", "1"),
-        *("--backend-store-uri", sqlite_uri(workspace / DATABASE)),
+        *("--backend-store-uri", store.uri),
         *("--default-artifact-root", (workspace / ARTIFACTS).as_uri(), "--no-serve-artifacts"),
     ]
-    environment = {"MLFLOW_DISABLE_TELEMETRY": "true", **os.environ}
+    # The server would open, and migrate, any registry or other store that a variable names.
+    environment = {"MLFLOW_DISABLE_TELEMETRY": "true"} | {
+        name: value
+        for name, value in os.environ.items()
+        if not (name.startswith("MLFLOW_") and name.endswith("_URI"))
+    }
     environment["MLFLOW_SERVER_ENABLE_JOB_EXECUTION"] = "false"
-    environment.pop("MLFLOW_TRACKING_URI", None)
 
     with (
         tempfile.TemporaryDirectory() as empty,
@@ -94,7 +104,22 @@ def _find_workspace(path: Path) -> Path:
     )
 
 
-def _latest_experiment(workspace: Path) -> tuple[str, bool]:
+def _find_store(workspace: Path, announce: Callable[[str], None]) -> tuple[Store, Path]:
+    """The one that a study in this workspace is recorded in."""
+    import_mlflow()
+    try:
+        store, passed_over = choose_store(workspace, None)
+    except (Refused, OperationalError) as error:
+        raise InputError(f"{workspace / DATABASE} can't be read: {reason_of(error)}.") from None
+    if not (store.file and store.file.is_file() and store.file.stat().st_size):
+        why = passed_over or f"{workspace / DATABASE} is empty."
+        raise InputError(f"{why} Running a study again records its trials where they can be shown.")
+    if passed_over:
+        announce(f"{passed_over} Showing {store.name}.")
+    return store, store.file
+
+
+def _latest_experiment(file: Path) -> tuple[str, bool]:
     """Its id, and whether it has our saved view."""
     query = (
         "SELECT experiment_id,"
@@ -103,13 +128,10 @@ def _latest_experiment(workspace: Path) -> tuple[str, bool]:
         " ORDER BY max(start_time, coalesce(end_time, 0)) DESC LIMIT 1"
     )
     try:
-        with closing(sqlite3.connect(workspace / DATABASE, timeout=20)) as database:
+        with closing(sqlite3.connect(file, timeout=20)) as database:
             latest = database.execute(query, [VIEW_TAG]).fetchone()
     except sqlite3.DatabaseError as error:
-        raise InputError(
-            f"{workspace / DATABASE} can't be read: {error}. Remove it and run each study again, "
-            "which records its trials afresh."
-        ) from None
+        raise InputError(f"{file} can't be read: {error}.") from None
     return (str(latest[0]), bool(latest[1])) if latest else ("0", False)
 
 

@@ -8,7 +8,7 @@ import optuna
 import pytest
 
 from benchmarks.audit import client_of, trial_runs
-from regsearch.tracking.store import with_driver
+from regsearch.tracking.database import with_driver
 from tests.workers.puppet import PATIENCE, wait_until
 
 

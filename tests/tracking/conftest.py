@@ -4,11 +4,13 @@ from pathlib import Path
 import pytest
 from mlflow import MlflowClient
 
-from regsearch.tracking import study_copy
-from regsearch.tracking.store import Store, sqlite_uri
+from regsearch.results.folder import StudyFolder
+from regsearch.tracking import experiment
+from regsearch.tracking.database import sqlite_uri
+from regsearch.tracking.store import Store
 from regsearch.tracking.tracker import Tracker
-from tests.servers import mlflow_server, postgres  # noqa: F401
-from tests.tracking.studies import HEADER
+from tests.servers import mlflow_server, postgres, proxy  # noqa: F401
+from tests.tracking.studies import HEADER, study_files, summary
 
 
 class Workspace:
@@ -24,6 +26,7 @@ class Workspace:
         return MlflowClient(uri, registry_uri=uri)
 
     def open(self, trials=(), *, study_id="one", name="study", header=HEADER) -> Tracker:
+        StudyFolder(self.path / name).write_identity({"id": study_id, "study": {}})
         tracker = Tracker(workspace=self.path, uri=self.uri, name=name, warn=self.warnings.append)
         tracker.open(study_id=study_id, header=header, trials=trials)
         self.trackers.append(tracker)
@@ -34,6 +37,16 @@ class Workspace:
         assert tracker.close(status="finished", timeout=120), self.warnings
         return tracker.ids
 
+    def finish(self, trials, *, weights="weights", name="study", **options) -> Tracker:
+        """Record a whole study with its files and model, the last trial winning, and close it."""
+        tracker = self.open(trials, name=name, **options)
+        files = study_files(self.path / name, weights)
+        tracker.finish(
+            summary(len(trials) - 1, len(trials)), artifacts=files, model=self.path / name
+        )
+        tracker.close(status="finished", timeout=120)
+        return tracker
+
 
 @pytest.fixture(autouse=True)
 def _brisk(monkeypatch):
@@ -41,6 +54,7 @@ def _brisk(monkeypatch):
     monkeypatch.setattr("regsearch.tracking.mirror.PACE", 0)
     monkeypatch.setattr("regsearch.tracking.mirror.LONGEST_BACKOFF", 0.5)
     monkeypatch.setattr("regsearch.tracking.tracker.RUNNING_DELAY", 0)
+    monkeypatch.setattr("regsearch.tracking.tracker.RETRY_PAUSE", 0)
     monkeypatch.setattr("regsearch.tracking.shared_storage.RUNNING_DELAY", 0)
 
 
@@ -65,5 +79,5 @@ def workspace(tmp_path, empty_store):
 def either(request, workspace, monkeypatch) -> Workspace:
     """A workspace, once for each way of writing trials."""
     if request.param == "client":
-        monkeypatch.setattr(study_copy, "schema_is_known", lambda file: False)
+        monkeypatch.setattr(experiment, "schema_is_known", lambda file: False)
     return workspace

@@ -52,6 +52,19 @@ def summary(best: int | None, trials: int) -> Summary:
     )
 
 
+def study_files(folder: Path, weights: str) -> list[Path]:
+    """Write what a finished study leaves, and give the files that are attached to its run."""
+    folder.mkdir(parents=True, exist_ok=True)
+    files = [folder / "best.ckpt", folder / "result.json"]
+    for file in files:
+        file.write_text(weights)
+    return files
+
+
+def contents_of(folder: Path) -> dict[Path, bytes]:
+    return {file: file.read_bytes() for file in folder.rglob("*") if file.is_file()}
+
+
 def children(client: MlflowClient, ids: tuple[str, str]) -> list[Run]:
     runs = client.search_runs([ids[0]], f"tags.mlflow.parentRunId = '{ids[1]}'")
     return sorted(runs, key=lambda run: int(run.data.tags["regsearch.trial"]))

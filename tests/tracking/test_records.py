@@ -9,7 +9,7 @@ import pytest
 from mlflow.entities import ViewType
 from mlflow.utils.validation import _validate_metric_name
 
-from regsearch.tracking import sqlite_runs, study_copy
+from regsearch.tracking import experiment, sqlite_runs, study_copy
 from regsearch.tracking.entries import legal_name
 from tests.tracking.studies import HEADER, children, curve, record, states, summary, until
 
@@ -47,7 +47,7 @@ def test_each_trial_is_a_child_run(either):
 def test_the_tables_get_what_the_client_would_write(workspace, monkeypatch):
     assert sqlite_runs.schema_is_known(workspace.path / "mlflow.db")
     direct = workspace.record([record(0, steps=600)], study_id="direct")
-    monkeypatch.setattr(study_copy, "schema_is_known", lambda file: False)
+    monkeypatch.setattr(experiment, "schema_is_known", lambda file: False)
     through_client = workspace.record([record(0, steps=600)], study_id="client")
 
     def contents(ids):
@@ -77,6 +77,24 @@ def test_the_parent_says_where_the_study_came_from(workspace, tmp_path):
     assert "regsearch.version.torch" in run.data.tags
     file = Path(workspace.client.download_artifacts(ids[1], "s.yaml"))
     assert file.read_text() == "url: ftp://me:***@x"
+
+
+def test_the_notes_on_the_data_stand_on_the_run_however_it_ends(workspace):
+    def notes(header_notes, summary_notes=None):
+        tracker = workspace.open(header=replace(HEADER, data_notes=header_notes))
+        if summary_notes:
+            ended = summary(None, 1).model_copy(update={"data_notes": summary_notes})
+            tracker.finish(ended, artifacts=[], model=None)
+        assert tracker.close(status="finished" if summary_notes else "stopped", timeout=90)
+        tags = workspace.client.get_run(tracker.ids[1]).data.tags
+        return "".join(tags[key] for key in sorted(tags) if key.startswith("regsearch.data_notes"))
+
+    many = tuple(f"Left out 'column {n}': constant." for n in range(400))
+    assert notes(many) == "\n".join(many)
+    assert (
+        notes(("Guessed the task.",), ["Left out 3 rows."]) == "Guessed the task.\nLeft out 3 rows."
+    )
+    assert notes(()) == ""
 
 
 def test_a_running_trial_grows_in_place(either):

@@ -1,12 +1,16 @@
+import shutil
+import sqlite3
 import sys
+from contextlib import closing
+from pathlib import Path
 
 import optuna
 import pytest
 from optuna.trial import TrialState
 
 from regsearch.errors import InputError
+from regsearch.tracking.database import with_driver
 from regsearch.tracking.shared_storage import SharedStorage
-from regsearch.tracking.store import with_driver
 from tests.tracking.studies import until
 
 
@@ -16,8 +20,11 @@ def searched(trials: int) -> optuna.Study:
     return study
 
 
-def opened(url, study, warnings, *, name="study", study_id="first-id") -> SharedStorage:
-    shared = SharedStorage(url=url, name=name, warn=warnings.append)
+def opened(
+    url, study, warnings, *, name="study", study_id="first-id", workspace="runs"
+) -> SharedStorage:
+    Path(workspace, name).mkdir(parents=True, exist_ok=True)
+    shared = SharedStorage(url=url, workspace=Path(workspace), name=name, warn=warnings.append)
     shared.open(study_id=study_id, direction="minimize", trials=study.trials)
     return shared
 
@@ -31,6 +38,11 @@ def contents(study: optuna.Study) -> list[tuple]:
 
 def stored(url: str, name: str = "study") -> list[tuple]:
     return contents(optuna.load_study(study_name=name, storage=with_driver(url)))
+
+
+@pytest.fixture(autouse=True)
+def _elsewhere(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
 
 
 @pytest.fixture
@@ -74,17 +86,53 @@ def test_another_study_of_that_name_is_left_alone(url):
     assert stored(url, "theirs") == []
 
 
+def test_a_copied_folder_gets_its_own_study_and_a_moved_one_keeps_its_own(url):
+    original, copy = searched(2), optuna.create_study()
+    assert opened(url, original, []).close(90)
+    shutil.copytree("runs", "copy")
+    Path("runs").rename("moved")
+    copy.add_trials(original.trials)
+    for study, more, workspace in (copy, 2, "copy"), (original, 1, "moved"), (copy, 1, "copy"):
+        study.optimize(lambda trial: trial.suggest_float("dropout", 0, 1), n_trials=more)
+        assert opened(url, study, [], workspace=workspace).close(90)
+    assert stored(url) == contents(original)
+    assert stored(url, "study-first-id") == contents(copy)
+
+    # An earlier state of the folder, put back.
+    assert opened(url, (earlier := searched(1)), [], workspace="moved").close(90)
+    assert stored(url, "study-first-id-2") == contents(earlier)
+    assert stored(url) == contents(original)
+
+
+@pytest.mark.parametrize(
+    ("revision", "words"), [("v2.6.0.a", "optuna storage upgrade"), ("v99", "A newer Optuna")]
+)
+def test_another_optunas_storage_stays_byte_for_byte(url, revision, words):
+    optuna.storages.RDBStorage(url).engine.dispose()
+    with closing(sqlite3.connect("optuna.db")) as database, database:
+        database.execute("UPDATE alembic_version SET version_num = ?", [revision])
+        database.execute("DROP TABLE trial_heartbeats")
+    before, warnings = Path("optuna.db").read_bytes(), []
+    shared = opened(url, searched(1), warnings)
+    assert not shared.close(None)
+    (warning,) = filter(None, [*warnings, shared.shortfall()])
+    assert words in warning
+    assert Path("optuna.db").read_bytes() == before
+
+
 def test_a_missing_driver_names_the_extra(monkeypatch):
     monkeypatch.setitem(sys.modules, "psycopg", None)
     monkeypatch.setitem(sys.modules, "psycopg2", None)
     with pytest.raises(InputError, match=r"me:\*\*\*@.*regsearch\[postgres\]"):
-        SharedStorage(url="postgresql://me:hunter2@127.0.0.1/x", name="study", warn=print)
+        SharedStorage(
+            url="postgresql://me:hunter2@127.0.0.1/x", workspace=Path(), name="study", warn=print
+        )
 
 
 @pytest.mark.parametrize("address", ["optuna.db", "nonsense://me:hunter2@127.0.0.1/x"])
 def test_a_bad_address_is_an_input_error(address):
     with pytest.raises(InputError, match="must be a database's address") as raised:
-        SharedStorage(url=address, name="study", warn=print)
+        SharedStorage(url=address, workspace=Path(), name="study", warn=print)
     assert "hunter2" not in str(raised.value)
 
 
@@ -116,5 +164,7 @@ def test_postgres_refusing_the_password_is_told_and_not_waited_for(postgres, mon
     monkeypatch.setattr("regsearch.tracking.mirror.PATIENCE", 3600)
     warnings = []
     wrong = postgres.url.replace(postgres.password, "hunter2")
-    assert not opened(wrong, searched(1), warnings).close(None)
-    assert "authentication failed" in warnings[0] and "hunter2" not in warnings[0]
+    shared = opened(wrong, searched(1), warnings)
+    assert not shared.close(None)
+    (warning,) = filter(None, [*warnings, shared.shortfall()])
+    assert "authentication failed" in warning and "hunter2" not in warning

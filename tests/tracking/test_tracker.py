@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 from mlflow import MlflowClient
 
-from regsearch.tracking.store import with_driver
+from regsearch.tracking.database import with_driver
 from regsearch.tracking.tracker import Tracker
 from tests.servers import HOST, free_port
 from tests.tracking.studies import children, curve, record, states, summary, until
@@ -30,6 +30,7 @@ def watch(event, arguments):
 telemetry_disabled = set()
 sys.addaudithook(watch)
 before = dict(os.environ)
+Path("runs/study").mkdir(parents=True, exist_ok=True)
 tracker = Tracker(workspace=Path("runs"), uri=None, name="study", warn=print)
 header = StudyHeader(params={}, files={"a": ""}, source_folder=Path(), searched=(), objective="x")
 trials = [TrialRecord(number, "complete", {}, started=1) for number in range(3)]
@@ -129,8 +130,9 @@ def test_a_moved_workspace_keeps_its_artifacts(workspace, tmp_path):
 def test_an_unusable_address_is_told_and_not_waited_for(workspace, monkeypatch):
     monkeypatch.setattr("regsearch.tracking.mirror.PATIENCE", 3600)
     workspace.uri = "gopher://me:hunter2@nowhere"
-    assert not workspace.open().close(status="finished", timeout=None)
-    (warning,) = workspace.warnings
+    tracker = workspace.open()
+    assert not tracker.close(status="finished", timeout=None)
+    (warning,) = filter(None, [*workspace.warnings, tracker.shortfall()])
     assert "gopher://me:***@nowhere" in warning and "hunter2" not in warning
 
 
@@ -184,4 +186,4 @@ def test_every_record_arrives_after_an_outage(workspace, mlflow_server, tmp_path
     assert curve(client, winner) == [(1, 2.125), (2, 2), (3, 2.125)]
     assert "regsearch.winner" in winner.data.tags
     assert (mlflow_server.folder / "artifacts" / ids[0] / ids[1] / "artifacts/result.json").exists()
-    assert len(workspace.warnings) == 2 and "up to date" in workspace.warnings[1]
+    assert len(workspace.warnings) == 2 and "can be written again" in workspace.warnings[1]
