@@ -8,7 +8,7 @@ import re
 import shutil
 from collections.abc import Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 from urllib.parse import urlsplit
 from urllib.request import url2pathname
 
@@ -19,7 +19,7 @@ from regsearch.tracking.store import ARTIFACTS, Store
 
 if TYPE_CHECKING:
     from mlflow import MlflowClient
-    from sqlalchemy import Connection, Row
+    from sqlalchemy import Connection
 
 # The id and the path of each table that has one.
 _COLUMNS = {
@@ -40,7 +40,7 @@ def workspace_of(artifact_uri: str) -> Path | None:
     return _path(found[1]).parent if found else None
 
 
-def _select(connection: "Connection", query: str, **values: str) -> list["Row[tuple[str, ...]]"]:
+def _select(connection: "Connection", query: str, **values: str) -> list[Any]:
     from sqlalchemy import text
 
     return list(connection.execute(text(query), values))

@@ -186,6 +186,15 @@ def data_note_tags(notes: Sequence[str]) -> dict[str, str]:
     return {f"{DATA_NOTES}.{n}" if n > 1 else DATA_NOTES: p for n, p in enumerate(pieces, 1)}
 
 
+def is_result_metric(key: str) -> bool:
+    """Whether it is one that `summary_metrics` gives for some summaries and not for others."""
+    compared = r"(gain|skill|ensemble_gain)(_difference)?(_low|_high)?"
+    others = (
+        r"(worth|worth_difference|test/(best|ensemble|baseline))/.+|(best|baseline)_confirmed_\w+"
+    )
+    return re.fullmatch(f"{compared}|{others}", key) is not None
+
+
 def summary_metrics(summary: Summary) -> dict[str, float]:
     objective = summary.objective.metric
     metrics: dict[str, float | None] = {f"trials_{state}": n for state, n in summary.trials}
@@ -198,10 +207,15 @@ def summary_metrics(summary: Summary) -> dict[str, float]:
                 metrics[f"{name}_confirmed_std"] = candidate.confirmed.std
     for model, scores in (summary.test or {}).items():
         metrics |= {f"test/{model}/{name}": score for name, score in scores.items()}
-    for name, found in (("gain", summary.verdict), ("ensemble_gain", summary.ensemble_gain)):
-        if found:
-            metrics |= {name: found.gain, f"{name}_low": found.low, f"{name}_high": found.high}
-    metrics |= {f"worth/{knob}": worth.gain for knob, worth in summary.worth.items()}
+    compared = {"gain": summary.verdict, "skill": summary.skill}
+    compared |= {"ensemble_gain": summary.ensemble_gain}
+    for name, found in compared.items():
+        for key, one in ((name, found), (f"{name}_difference", found and found.difference)):
+            if one:
+                metrics |= {key: one.gain, f"{key}_low": one.low, f"{key}_high": one.high}
+    for knob, worth in summary.worth.items():
+        metrics[f"worth/{knob}"] = worth.gain
+        metrics[f"worth_difference/{knob}"] = worth.difference.gain if worth.difference else None
     return _numbers(metrics)
 
 
@@ -213,4 +227,5 @@ def summary_tags(summary: Summary) -> dict[str, str]:
         "regsearch.best_trial": "baseline" if trial is None else str(trial),
         "regsearch.best_params": text(summary.best.params),
         "regsearch.recommended": summary.recommended,
+        "regsearch.claims_gain": str(summary.claims_gain).lower(),
     }

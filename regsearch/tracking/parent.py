@@ -1,5 +1,6 @@
 """A study's own run, the parent of its trials' runs."""
 
+import math
 from collections.abc import Sequence
 
 from mlflow import MlflowClient
@@ -10,6 +11,7 @@ from regsearch.tracking.client_runs import log_all, now_ms
 from regsearch.tracking.entries import (
     DATA_NOTES,
     data_note_tags,
+    is_result_metric,
     legal_name,
     summary_metrics,
     summary_tags,
@@ -61,7 +63,12 @@ class ParentRun:
     def summarize(self, summary: Summary) -> None:
         # An extended study adds a point, at its new number of trials.
         step, now = sum(count for _, count in summary.trials), now_ms()
-        changed = dict(summary_metrics(summary).items() - self._metrics.items())
+        latest = summary_metrics(summary)
+        changed = dict(latest.items() - self._metrics.items())
+        # A metric can't be deleted, and an earlier winner's would pass for this one's.
+        for key in filter(is_result_metric, self._metrics.keys() - latest.keys()):
+            if not math.isnan(self._metrics[key]):
+                changed[key] = math.nan
         metrics = [Metric(key, value, now, step) for key, value in changed.items()]
         log_all(self._client, self.id, metrics=metrics)
         self._metrics |= changed

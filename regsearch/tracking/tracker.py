@@ -63,7 +63,8 @@ class Tracker:
         """Find or create the study's run, and give it exactly one child for each trial."""
         self._opened = True
         records = {record.number: self._note(record) for record in trials}
-        self._mirror.put({**records, "study": (study_id, header, records)})
+        changes: dict[Key, Any] = dict(records.items())
+        self._mirror.put(changes | {"study": (study_id, header, records)})
 
     def trial(self, record: TrialRecord) -> None:
         """The latest record for a number wins."""

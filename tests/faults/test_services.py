@@ -1,6 +1,7 @@
 """Whole studies beside other users of MLflow, on servers that go down, and on a cluster."""
 
 import os
+import shutil
 import signal
 
 import mlflow
@@ -8,7 +9,9 @@ import optuna
 import pytest
 
 from benchmarks.audit import client_of, trial_runs
+from regsearch.errors import InputError
 from regsearch.tracking.database import with_driver
+from regsearch.tracking.entries import PARENT
 from tests.workers.puppet import PATIENCE, wait_until
 
 
@@ -37,6 +40,37 @@ def test_a_deleted_experiment_is_told_and_recorded_again(bench):
     bench.run(3)
     bench.audit(3)
     assert any("was deleted" in line and "study-2" in line for line in bench.said)
+
+
+def test_a_copy_of_a_study_leaves_the_originals_runs_alone(bench, tmp_path):
+    uri = bench.runner["tracking_uri"] = client_of(bench.workspace).tracking_uri
+    original, copy = bench.workspace, tmp_path / "copy"
+    first = bench.run(2).run_id
+    shutil.copytree(bench.folder.path, copy / "study")
+    assert bench.run(4).run_id == first
+    before = [run.to_dictionary() for run in trial_runs(bench.folder, uri)]
+
+    bench.workspace = copy
+    second = bench.run(3).run_id
+    after = trial_runs(bench.folder, uri)
+    assert [r.to_dictionary() for r in after if r.data.tags[PARENT] == first] == before
+    assert sum(run.data.tags[PARENT] == second for run in after) == 3
+    assert not list(original.rglob(second)) and list(copy.rglob(f"{second}/artifacts/best.ckpt"))
+
+
+def test_a_broken_artifact_root_is_told_once(bench):
+    (bench.workspace / "mlflow-artifacts").touch()
+    bench.run(2)
+    bench.audit(2)
+    (message,) = [line for line in bench.said if "MLflow" in line]
+    assert "best.ckpt" in message and "Not a directory" in message
+
+
+def test_mlflow_and_optuna_may_not_share_a_database(bench, tmp_path):
+    bench.runner |= dict.fromkeys(("storage", "tracking_uri"), f"sqlite:///{tmp_path}/both.db")
+    with pytest.raises(InputError, match="Give each its own"):
+        bench.run(2)
+    assert not (tmp_path / "both.db").exists()
 
 
 def test_postgres_and_mlflow_server_each_stop_midway(bench, postgres, mlflow_server, monkeypatch):

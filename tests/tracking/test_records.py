@@ -9,6 +9,7 @@ import pytest
 from mlflow.entities import ViewType
 from mlflow.utils.validation import _validate_metric_name
 
+from regsearch.results.summary import Comparison, Difference
 from regsearch.tracking import experiment, sqlite_runs, study_copy
 from regsearch.tracking.entries import legal_name
 from tests.tracking.studies import HEADER, children, curve, record, states, summary, until
@@ -173,6 +174,28 @@ def test_the_winner_tag_moves_and_nothing_is_logged_twice(either, tmp_path):
     assert Path(copy).read_text() == "3"
     winners, parent = finish(None, 4)
     assert (winners, parent.data.tags["regsearch.best_trial"]) == ([], "baseline")
+
+
+def test_comparisons_are_named_for_their_units_and_none_outlives_its_winner(workspace):
+    def metrics(trials, **results):
+        tracker = workspace.open()
+        tracker.finish(summary(None, trials).model_copy(update=results), artifacts=[], model=None)
+        assert tracker.close(status="finished", timeout=90)
+        if trials == 2:
+            workspace.client.log_metric(tracker.ids[1], "gain_of_mine", 1)
+        return workspace.client.get_run(tracker.ids[1]).data
+
+    r2 = Comparison(metric="r2", ours=0.3, theirs=0.1, gain=2, low=1, high=3, over="rows")
+    r2.difference = Difference(gain=0.2, low=0.1, high=0.3)
+    first = metrics(2, verdict=r2, worth={"l1": r2})
+    expected = {"gain": 2, "gain_difference_low": 0.1, "worth_difference/l1": 0.2}
+    assert expected.items() <= first.metrics.items()
+    assert first.tags["regsearch.claims_gain"] == "true"
+
+    later = metrics(4, worth={"dropout": r2})
+    assert all(math.isnan(later.metrics[key]) for key in expected)
+    assert (later.metrics["worth/dropout"], later.metrics["gain_of_mine"]) == (2, 1)
+    assert later.tags["regsearch.claims_gain"] == "false"
 
 
 def test_odd_names_and_values_arrive(either):
