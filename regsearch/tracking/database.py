@@ -26,6 +26,7 @@ _REFUSALS = (
     "not a database",
     "malformed",
     "disk is full",
+    "disk i/o error",
 )
 
 

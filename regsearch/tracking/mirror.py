@@ -14,6 +14,8 @@ PACE = 0.5
 LONGEST_BACKOFF = 10.0
 # Seconds without progress after which `close` gives up.
 PATIENCE = 15.0
+# Or after this many failures in a row, since an attempt can make progress and fail every time.
+MOST_FAILURES = 20
 
 # Trials by their number, and whatever else a target needs by a name.
 Key = int | str
@@ -115,7 +117,7 @@ class Mirror:
         """Send what is left, and say whether all of it arrived."""
         began = time.monotonic()
         with self._changed:
-            self._closing = True
+            self._closing, failed_before = True, self._failures
             self._rested = self._progressed = began
             self._changed.notify_all()
             try:
@@ -123,6 +125,8 @@ class Mirror:
                     now = time.monotonic()
                     if timeout is not None:
                         left = began + timeout - now
+                    elif self._failures >= failed_before + MOST_FAILURES:
+                        break
                     else:
                         left = PATIENCE if self._patient else self._progressed + PATIENCE - now
                     if left <= 0:

@@ -1,7 +1,9 @@
 """When a store refuses one thing, it gets all the rest, and the user hears once what is missing."""
 
 import json
+import sqlite3
 import time
+from contextlib import closing
 
 import pytest
 
@@ -127,6 +129,18 @@ def test_a_trial_begins_again_where_runs_may_not_be_deleted(served, proxy):
         ids = served.record([record(0)], name="no deleting")
     runs = children(served.client, ids)
     assert sorted(run.info.status for run in runs) == ["FINISHED", "KILLED"]
+
+
+def test_close_gives_up_on_a_store_that_opens_and_then_fails_every_time(workspace, monkeypatch):
+    monkeypatch.setattr("regsearch.tracking.mirror.MOST_FAILURES", 3)
+    monkeypatch.setattr("regsearch.tracking.mirror.PATIENCE", 3600)
+    with closing(sqlite3.connect(workspace.path / "mlflow.db")) as database:
+        database.execute(
+            "CREATE TRIGGER fails BEFORE INSERT ON runs BEGIN SELECT RAISE(ABORT, 'Not now'); END"
+        )
+    tracker = workspace.open(TRIALS)
+    assert not tracker.close(status="finished", timeout=None)
+    assert "lacks records of this study: Not now." in tracker.shortfall()
 
 
 def test_no_upload_follows_one_that_hung(monkeypatch):
