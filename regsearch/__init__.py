@@ -3,7 +3,7 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from regsearch.errors import InputError, StudyError
+from regsearch.errors import InputError, StudyError, UnlikeTrainingWarning
 
 if TYPE_CHECKING:
     from regsearch.api import Result, load, run
@@ -25,6 +25,7 @@ __all__ = [
     "Result",
     "RungPruner",
     "StudyError",
+    "UnlikeTrainingWarning",
     "load",
     "run",
     "suggest",

@@ -4,7 +4,7 @@ import json
 import os
 import tempfile
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     import optuna
     import pandas as pd
 
+    from regsearch.data.unlike import Unlike
     from regsearch.results.predictor import Predictor
     from regsearch.search.plan import Plan
 
@@ -74,16 +75,20 @@ class Result:
             self._predictors[model] = Predictor(self.folder, self.summary, self.spec, model)
         return self._predictors[model]
 
-    def predict(self, rows: Any, model: Which = None) -> "pd.DataFrame":
+    def predict(
+        self, rows: Any, model: Which = None, *, encoding: str | None = None
+    ) -> "pd.DataFrame":
         """`prediction`, and `proba_<class>` for each class, by default from the recommended model.
 
-        `rows` is a DataFrame of raw rows, an array of images, or the path of a file.
+        `rows` is a DataFrame of raw rows, an array of images, or the path of a file, which is in
+        `encoding`. Cells that are unlike training give an `UnlikeTrainingWarning`, and the result's
+        `attrs["unlike"]` counts them by column.
         """
         predictor = self.predictor(model)
         if isinstance(rows, str | os.PathLike):
             from regsearch.data.new_rows import read_new_rows
 
-            rows = read_new_rows(Path(rows).expanduser(), predictor.schema)
+            rows = read_new_rows(Path(rows).expanduser(), predictor.schema, encoding=encoding)
         return predictor(rows)
 
 
@@ -143,18 +148,39 @@ def check(study: Source, *, conf: Source | None = None, overrides: Sequence[str]
 
 
 def predict_file(
-    result: Result, source: Path, target: Path, *, model: Which = None, keep: Sequence[str] = ()
+    result: Result,
+    source: Path,
+    target: Path,
+    *,
+    model: Which = None,
+    keep: Sequence[str] = (),
+    encoding: str | None = None,
+    allow_unlike: bool = False,
+    say: Callable[[str], object] = print,
 ) -> int:
     """Write predictions for a file's rows, after the columns to `keep`; returns how many."""
     from regsearch.data.names import find_column
     from regsearch.data.new_rows import read_new_rows, write_predictions
 
-    if target.exists() and source.exists() and target.samefile(source):
+    def on_unlike(unlike: Sequence["Unlike"]) -> None:
+        whole = [each.message for each in unlike if each.whole]
+        if whole and not allow_unlike:
+            raise InputError(
+                f"{source.name} is unlike the training rows, so its predictions would be far off:\n"
+                + "".join(f"  {message}\n" for message in whole)
+                + "Write each column as in training, or name the file's encoding with --encoding. "
+                "--allow-unlike predicts it as it is."
+            )
+        say("Some cells are unlike training, so their rows' predictions may be far off:")
+        for each in unlike:
+            say(f"  {each.message}")
+
+    if target.is_file() and source.exists() and target.samefile(source):
         raise InputError(f"The output would overwrite {source}. Choose another -o.")
     predictor = result.predictor(model)
-    rows = read_new_rows(source, predictor.schema)
+    rows = read_new_rows(source, predictor.schema, encoding=encoding, say=say)
     kept = [find_column(name, list(getattr(rows, "columns", ())), "--keep") for name in keep]
-    predictions = predictor(rows)
+    predictions = predictor(rows, on_unlike)
     if clashes := [name for name in kept if name in predictions]:
         raise InputError(f"--keep {clashes[0]}: the output has a column of that name already.")
     for name in reversed(dict.fromkeys(kept)):

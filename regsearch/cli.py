@@ -6,12 +6,14 @@ import os
 import shlex
 import sys
 from enum import StrEnum
+from functools import partial
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from regsearch.errors import InputError, Interrupted, StudyError
+from regsearch.files import is_standard_output
 
 app = typer.Typer(
     help="Find which regularizers your network needs, and how strongly.",
@@ -91,19 +93,41 @@ def report(folder: Folder) -> None:
 def predict(
     folder: Folder,
     rows: Annotated[Path, typer.Argument(metavar="NEW.csv", help="The rows to predict.")],
-    output: Annotated[Path, typer.Option("--output", "-o", metavar="OUT.csv")],
+    output: Annotated[
+        Path,
+        typer.Option(
+            "--output", "-o", metavar="OUT.csv", help="A file, a pipe, or - for standard output."
+        ),
+    ],
     model: Annotated[Model | None, typer.Option(help="By default, the recommended one.")] = None,
     keep: Annotated[
         list[str] | None, typer.Option(metavar="COLUMN", help="Copy a column to the output.")
     ] = None,
+    encoding: Annotated[
+        str | None, typer.Option(metavar="CODEC", help="That of NEW.csv, such as cp1250.")
+    ] = None,
+    allow_unlike: Annotated[
+        bool, typer.Option("--allow-unlike", help="Go on if a whole column is unlike training.")
+    ] = False,
 ) -> None:
     """Predict new rows with a study's model."""
     from regsearch import api
 
     result = api.load(folder)
     which = None if model is None else "best" if model is Model.best else "ensemble"
-    count = api.predict_file(result, rows, output, model=which, keep=keep or ())  # type: ignore[arg-type]
-    print(f"Wrote {count:,} rows to {output} ({which or result.summary.recommended}).")
+    say = partial(print, file=sys.stderr)
+    count = api.predict_file(
+        result,
+        rows,
+        output,
+        model=which,  # type: ignore[arg-type]
+        keep=keep or (),
+        encoding=encoding,
+        allow_unlike=allow_unlike,
+        say=say,
+    )
+    if not is_standard_output(output):
+        print(f"Wrote {count:,} rows to {output} ({which or result.summary.recommended}).")
 
 
 @app.command()

@@ -12,6 +12,10 @@ class StudyError(RuntimeError):
     """The study could not go on. The command line exits with 1."""
 
 
+class UnlikeTrainingWarning(UserWarning):
+    """Rows to predict have cells unlike those that the model was trained on."""
+
+
 class Interrupted(KeyboardInterrupt):
     """A signal stopped the study, with all finished work kept."""
 

@@ -1,3 +1,4 @@
+import io
 import json
 import subprocess
 import sys
@@ -59,6 +60,20 @@ def test_predict_keeps_rows_in_order_and_text_as_text(ran, folder, tmp_path):
     pd.testing.assert_frame_equal(written, regsearch.load(folder / "runs/customers").predict(rows))
     refused = cli("predict", folder / "runs/customers", new, "-o", new)
     assert refused.returncode == 2 and "overwrite" in refused.stderr
+
+
+def test_predict_refuses_a_column_unlike_training_unless_told(ran, folder, tmp_path):
+    rows, study = customers(30, seed=5).assign(age=None), folder / "runs/customers"
+    rows.to_csv(tmp_path / "new.csv", index=False, encoding="utf-16")
+    arguments = ("predict", study, tmp_path / "new.csv", "-o", "-", "--encoding", "utf-16")
+    refused = cli(*arguments)
+    assert (refused.returncode, refused.stdout) == (2, "") and "--allow-unlike" in refused.stderr
+    done = cli(*arguments, "--allow-unlike")
+    assert "'age', 30 of 30 rows: empty" in done.stderr
+    with pytest.warns(regsearch.UnlikeTrainingWarning, match="'age', 30 of 30 rows"):
+        predicted = regsearch.load(study).predict(rows)
+    assert predicted.attrs["unlike"] == {"age": 30}
+    pd.testing.assert_frame_equal(pd.read_csv(io.StringIO(done.stdout)), predicted)
 
 
 def test_report_is_written_again(ran, folder):

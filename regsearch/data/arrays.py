@@ -53,6 +53,11 @@ def image_shape(x: np.ndarray) -> tuple[int, ...]:
     return (last, *x.shape[1:3]) if channels_last else x.shape[1:]
 
 
+def brightest(images: np.ndarray) -> np.ndarray:
+    """(N, C, H, W) -> (N,), which shows the scale that pixels are on."""
+    return images.max(axis=(1, 2, 3)).astype(np.float64)
+
+
 def as_images(x: np.ndarray, shape: tuple[int, ...], as_bytes: bool) -> np.ndarray:
     """(N, *shape), as uint8 or float32."""
     if x.dtype.kind not in "biuf":

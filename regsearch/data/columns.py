@@ -1,15 +1,24 @@
 """Deciding what each column of a file holds: numbers, dates, times of day or labels."""
 
-import re
 from dataclasses import dataclass, field, replace
 from typing import Literal
 
 import numpy as np
 import pandas as pd
 
-from regsearch.data.dates import Dates, is_typed_date, read_clock, read_dates
-from regsearch.data.names import is_id_name
-from regsearch.data.numbers import Mark, Numbers, common_unit, read_numbers
+from regsearch.data.dates import (
+    ORDERS,
+    Dates,
+    Order,
+    is_typed_date,
+    possible_orders,
+    read_clock,
+    read_dates,
+    short_year_marks,
+)
+from regsearch.data.names import is_id_name, quoted
+from regsearch.data.numbers import Mark, Numbers, read_numbers
+from regsearch.data.units import Amounts, amount_shapes, is_currency, split_amounts
 from regsearch.data.values import Labels, Spelling, as_text, first_cell, read_labels
 from regsearch.errors import InputError
 from regsearch.spec.study import DataSpec
@@ -19,7 +28,6 @@ MISTAKES = 0.1
 # Up to this many different numbers beside a recurring word are labels: 1, 2, 3, `4+`.
 FEW_NUMBERS = 10
 _SAMPLE = 1000
-_AMOUNT = re.compile(r"\W?\d[\d.,]* ?[^\d.,]{1,8}")
 
 
 @dataclass(frozen=True)
@@ -32,7 +40,8 @@ class Quantities:
     grouped: bool = False
     unit: str = ""
     lenient: bool = False
-    dayfirst: bool | None = None
+    order: Order | None = None
+    short_years: str = ""
 
 
 Column = Quantities | Labels
@@ -47,7 +56,8 @@ class _Evidence:
     """What the clear columns of a file show about those that could be read two ways."""
 
     marks: set[Mark] = field(default_factory=set)
-    dayfirst: set[bool] = field(default_factory=set)
+    # Each order, with the marks of any two-digit years that showed it.
+    orders: set[tuple[Order, str]] = field(default_factory=set)
 
 
 def read_columns(
@@ -86,11 +96,9 @@ class _Reader:
         if is_typed_date(cells):
             return Quantities("date", read_dates(cells, None, self.spelling).values)
         mark, numbers = self._numbers(cells, "")
-        unit = ""
-        if numbers.unreadable.any() and np.isnan(numbers.values).all():
-            unit = common_unit(cells, self.spelling)
-            if unit and (forced or cells.nunique() > FEW_NUMBERS):
-                mark, numbers = self._numbers(cells, unit)
+        unit = "" if numbers.plain else self._unit(cells, forced)
+        if unit:
+            mark, numbers = self._numbers(cells, unit)
         if not numbers.unreadable.any() or forced:
             column = self._settle_mark(cells, mark, numbers, unit, last_try)
             return column and replace(column, lenient=forced)
@@ -102,14 +110,55 @@ class _Reader:
             clock = read_clock(cells, self.spelling)
             _refuse_mistakes(cells, clock, "times of day")
             return Quantities("time of day", clock.values)
-        labels = read_labels(cells, self.spelling)
-        amounts = sum(bool(_AMOUNT.fullmatch(key)) for key in labels.keys)
-        if amounts > max(FEW_NUMBERS, len(labels.keys) / 2):
-            self.notes.append(
-                f"Column {cells.name!r} was read as labels: its numbers have different units or "
-                "words beside them. To use it as a quantity, write it in one unit."
-            )
-        return labels
+        self._refuse_amounts(cells)
+        return read_labels(cells, self.spelling)
+
+    def _unit(self, cells: pd.Series, forced: bool) -> str:
+        """The one unit that the column's numbers are in; '' if they have none, or several."""
+        text = as_text(cells)
+        missing = self.spelling.is_missing(text)
+        amounts = split_amounts(text.mask(missing, ""))
+        has_number, has_unit = (amounts.numbers != "").to_numpy(), amounts.keys != ""
+        if not has_unit.any() or not (forced or 2 * has_number.sum() > (~missing).sum()):
+            return ""
+        usual = amounts.keys == pd.Series(amounts.keys[has_unit]).mode()[0]
+        unit = str(pd.Series(amounts.units[usual]).mode()[0])
+        # Zero is zero in any unit.
+        bare = amounts.numbers.str.contains("[1-9]").to_numpy() & ~has_unit
+        others = has_unit & ~usual
+        if unit == "%" or is_currency(unit):
+            clashing = [key for key in set(amounts.keys[others]) if key == "%" or is_currency(key)]
+            clash = np.isin(amounts.keys, clashing)
+            if unit == "%" and bare.any() and not _are_shares(amounts, bare, usual):
+                clash |= bare
+            if clash.any():
+                raise _mixed_units(cells, usual, clash)
+            return unit if forced or not others.any() else ""
+        if forced:
+            return unit if usual.sum() > bare.sum() else ""
+        if others.any() or bare.any():
+            return ""
+        distinct = amounts.numbers[has_number].nunique()
+        # A few values such as 2D and 3D, or a few beside words, are names.
+        is_name = len(unit) == 1 and unit.isascii() and not text[usual].str.contains(" ").any()
+        few_will_do = not is_name and (has_number | missing).all()
+        return unit if distinct > (2 if few_will_do else FEW_NUMBERS) else ""
+
+    def _refuse_amounts(self, cells: pd.Series) -> None:
+        """Many different amounts, such as `2h 50m` or `19M`, must never train as labels."""
+        text = as_text(cells)
+        shapes = amount_shapes(text)
+        is_amount, present = shapes != "", ~self.spelling.is_missing(text)
+        few = text[is_amount].nunique() <= FEW_NUMBERS
+        if few or 2 * is_amount.sum() <= present.sum() or is_id_name(cells.name):
+            return
+        # Ticket numbers, some with letters before them: such a column is left out as an ID.
+        unique = 2 * text[present].nunique() > present.sum() + FEW_NUMBERS
+        if unique and (is_amount & (shapes != "#")).sum() <= MISTAKES * present.sum():
+            return
+        usual = shapes == pd.Series(shapes[is_amount]).mode()[0]
+        others = is_amount & ~usual if (is_amount & ~usual).any() else present & ~usual
+        raise _mixed_units(cells, usual, others)
 
     def _numbers(self, cells: pd.Series, unit: str) -> tuple[Mark, Numbers]:
         mark = self.spec.decimal or "."
@@ -188,35 +237,76 @@ class _Reader:
         sample = cells.iloc[:: max(1, len(cells) // _SAMPLE)]
         if not as_text(sample).str.contains(r"\d\d").any():
             return False
-        return any(_mostly_readable(read_dates(sample, o, self.spelling)) for o in (True, False))
+        return any(_mostly_readable(read_dates(sample, order, self.spelling)) for order in ORDERS)
 
     def _dates(self, cells: pd.Series, last_try: bool) -> Quantities | None:
-        dayfirst = self.spec.dayfirst
-        dates = read_dates(cells, True if dayfirst is None else dayfirst, self.spelling)
-        if dayfirst is None and as_text(cells).str.match(r"\d{1,2}[-/.] ?\d").any():
-            other = read_dates(cells, False, self.spelling)
-            differ = np.abs(dates.values - other.values) > 0
-            if dates.unreadable.sum() != other.unreadable.sum():
-                dayfirst = bool(dates.unreadable.sum() < other.unreadable.sum())
-                self.evidence.dayfirst.add(dayfirst)
-            elif differ.any():
-                if not last_try:
-                    return None
-                dayfirst = self._order_by_evidence(cells, differ)
-            dates = other if dayfirst is False else dates
+        order: Order | None
+        if self.spec.yearfirst or self.spec.dayfirst is not None:
+            order = "day" if self.spec.dayfirst else "month"
+            order = "year" if self.spec.yearfirst and short_year_marks(cells) else order
+            dates = read_dates(cells, order, self.spelling)
+        else:
+            possible = possible_orders(cells, self.spelling)
+            if len(possible) > 1 and not last_try:
+                return None
+            order = self._order_by_evidence(cells, possible) if len(possible) > 1 else min(possible)
+            dates = possible[order]
+            unclear = read_dates(cells, None, self.spelling).unreadable & ~dates.unreadable
+            if unclear.any() and (len(possible) > 1 or short_year_marks(cells)):
+                self.notes.append(
+                    f"{first_cell(cells, unclear)}: read with the {order} first "
+                    "(data.dayfirst or data.yearfirst sets it)."
+                )
+            if len(possible) == 1 and _shows_order(cells, dates, order, self.spelling):
+                self.evidence.orders.add((order, short_year_marks(cells)))
+            elif len(possible) == 1:
+                order = None
         _refuse_mistakes(cells, dates, "dates")
-        return Quantities("date", dates.values, dayfirst=dayfirst)
+        return Quantities("date", dates.values, order=order, short_years=short_year_marks(cells))
 
-    def _order_by_evidence(self, cells: pd.Series, differ: np.ndarray) -> bool:
-        if len(self.evidence.dayfirst) == 1:
-            return next(iter(self.evidence.dayfirst))
+    def _order_by_evidence(self, cells: pd.Series, possible: dict[Order, Dates]) -> Order:
+        one, *others = (dates.values for dates in possible.values())
+        differ = (np.abs(np.array(others) - one) > 0).any(axis=0)
+        alike = short_year_marks(cells) if "year" in possible else None
+        shown = {order for order, marks in self.evidence.orders if alike in (None, marks)}
+        if len(shown) == 1 and shown <= possible.keys():
+            return shown.pop()
+        if "year" in possible:
+            raise InputError(
+                f"{first_cell(cells, differ)}, and no date shows which part is the year. Set "
+                "data.yearfirst to true or, if the year is last, data.dayfirst to true or false."
+            )
         # No country writes the month first with dots.
         if as_text(cells[differ]).str.match(r"\d+\.").all():
-            return True
+            return "day"
         raise InputError(
             f"{first_cell(cells, differ)}, and no date shows whether the day or the month comes "
             "first. Set data.dayfirst to true or false."
         )
+
+
+def _shows_order(cells: pd.Series, dates: Dates, order: Order, spelling: Spelling) -> bool:
+    other = read_dates(cells, "month" if order == "day" else "day", spelling)
+    return not np.array_equal(dates.values, other.values, equal_nan=True)
+
+
+def _are_shares(amounts: Amounts, bare: np.ndarray, percent: np.ndarray) -> bool:
+    """Whether the bare numbers are to the percentages as 0.12 is to 12%."""
+    sizes = pd.to_numeric(amounts.numbers.str.replace(",", "."), errors="coerce").abs()
+    ratio = 100 * sizes[bare].median() / max(sizes[percent].median(), 1e-9)
+    return bool((sizes[bare] < 1).all() and 0.2 < ratio < 5)
+
+
+def _mixed_units(cells: pd.Series, usual: np.ndarray, others: np.ndarray) -> InputError:
+    examples = [
+        f"{cells.index.name} {cells.index[row]} has {quoted(str(cells.iloc[row]).strip())}"
+        for row in sorted(int(mask.argmax()) for mask in (usual, others) if mask.any())
+    ]
+    return InputError(
+        f"Column {cells.name!r} holds numbers, but not in one unit: {' and '.join(examples)}. "
+        "Write each as one number in the same unit, or list the column under data.categorical or "
+        "data.drop, or a word for no value under data.missing."
+    )
 
 
 def _mostly_readable(dates: Dates) -> bool:

@@ -2,15 +2,21 @@
 
 import warnings
 from dataclasses import dataclass
+from typing import Literal
 
 import numpy as np
 import pandas as pd
 
 from regsearch.data.values import Spelling, as_text
 
+# Which comes first in a date such as 03/04/05.
+Order = Literal["day", "month", "year"]
+ORDERS: tuple[Order, ...] = ("day", "month", "year")
+
 _TIME = r"(?:(?:T|,? +)\d{1,2}[:.]\d.*)?"
 _YEAR_FIRST = r"\d{4}(?:-\d{2}|[-/.]\d{1,2}[-/.]\d{1,2}" + _TIME + ")"
 _YEAR_LAST = r"(\d{1,2})[-/.] ?(\d{1,2})[-/.] ?(\d{4}|\d{2})(" + _TIME + ")"
+_SHORT_YEAR = r"(\d\d)([-/.]) ?(\d{1,2})[-/.] ?(\d{1,2})(" + _TIME + ")"
 _MONTH = (
     "(?:jan(?:uary)?|feb(?:ruary)?|mar(?:ch)?|apr(?:il)?|may|june?|july?|aug(?:ust)?"
     r"|sep(?:t|tember)?|oct(?:ober)?|nov(?:ember)?|dec(?:ember)?)\.?"
@@ -36,8 +42,8 @@ def is_typed_date(cells: pd.Series) -> bool:
     return cells.dtype.kind == "M"
 
 
-def read_dates(cells: pd.Series, dayfirst: bool | None, spelling: Spelling) -> Dates:
-    """With `dayfirst` None, a cell such as 03/04/2020 is unreadable."""
+def read_dates(cells: pd.Series, order: Order | None, spelling: Spelling) -> Dates:
+    """With no `order`, a cell such as 03/04/2020 or 21-04-03 is unreadable."""
     if is_typed_date(cells):
         return Dates(_days(pd.to_datetime(cells, utc=True)), np.zeros(len(cells), bool))
     codes, distinct = pd.factorize(as_text(cells))
@@ -47,14 +53,47 @@ def read_dates(cells: pd.Series, dayfirst: bool | None, spelling: Spelling) -> D
     values = np.full(len(text), np.nan)
     clear = text.str.fullmatch(f"(?:{_YEAR_FIRST}|{_NAMED})").to_numpy()
     values[clear] = _parse(text[clear])
-    year_last = text.str.fullmatch(_YEAR_LAST).to_numpy()
-    if dayfirst is not None:
-        values[year_last] = _parse_year_last(text[year_last], dayfirst)
-    else:
-        one, other = (_parse_year_last(text[year_last], order) for order in (True, False))
-        values[year_last] = np.where(np.abs(one - other) > 0, np.nan, np.fmax(one, other))
+    if order:
+        values[~clear] = _parse_in_order(text[~clear], order)
+    elif not clear.all():
+        each = [_parse_in_order(text[~clear], order) for order in ORDERS]
+        earliest, latest = np.fmin.reduce(each), np.fmax.reduce(each)
+        values[~clear] = np.where(earliest == latest, earliest, np.nan)
     values[missing] = np.nan
     return Dates(values[codes], (np.isnan(values) & ~missing)[codes])
+
+
+def possible_orders(cells: pd.Series, spelling: Spelling) -> dict[Order, Dates]:
+    """The different readings that the column as a whole allows."""
+    if is_typed_date(cells) or not as_text(cells).str.match(r"\d{1,2}[-/.] ?\d").any():
+        return {"day": read_dates(cells, "day", spelling)}
+    readings = {order: read_dates(cells, order, spelling) for order in ORDERS}
+    fewest = min(dates.unreadable.sum() for dates in readings.values())
+    possible: dict[Order, Dates] = {}
+    for order, dates in readings.items():
+        same = (np.array_equal(dates.values, d.values, equal_nan=True) for d in possible.values())
+        if dates.unreadable.sum() == fewest and not any(same):
+            possible[order] = dates
+    if "year" in possible and len(possible) > 1:
+        parts = _short_year_parts(cells)
+        first, last = parts[0].nunique(), parts[3].nunique()
+        # Every day of a month at one end shows that the year is at the other. With slashes and
+        # dots the year is nearly always last, so less will do.
+        if first > last and first >= (28 if (parts[1] == "-").any() else 8):
+            del possible["year"]
+        elif last >= 28 and last > first:
+            return {"year": possible["year"]}
+    return possible
+
+
+def short_year_marks(cells: pd.Series) -> str:
+    """The marks between the parts of dates such as 21-04-03, where a year may be at either end."""
+    return "" if is_typed_date(cells) else "".join(sorted(set(_short_year_parts(cells)[1])))
+
+
+def _short_year_parts(cells: pd.Series) -> pd.DataFrame:
+    text = as_text(cells).drop_duplicates()
+    return text[text.str.fullmatch(_SHORT_YEAR)].str.extract(_SHORT_YEAR)
 
 
 def read_clock(cells: pd.Series, spelling: Spelling) -> Dates:
@@ -68,13 +107,19 @@ def read_clock(cells: pd.Series, spelling: Spelling) -> Dates:
     return Dates(values[codes], (np.isnan(values) & ~spelling.is_missing(text))[codes])
 
 
-def _parse_year_last(text: pd.Series, dayfirst: bool) -> np.ndarray:
-    order = r"\3-\2-\1\4" if dayfirst else r"\3-\1-\2\4"
-    text = text.str.replace(f"^{_YEAR_LAST}$", order, regex=True)
+def _parse_in_order(text: pd.Series, order: Order) -> np.ndarray:
+    pattern, as_iso = {
+        "day": (_YEAR_LAST, r"\3-\2-\1\4"),
+        "month": (_YEAR_LAST, r"\3-\1-\2\4"),
+        "year": (_SHORT_YEAR, r"\1-\3-\4\5"),
+    }[order]
+    days, fits = np.full(len(text), np.nan), text.str.fullmatch(pattern).to_numpy()
+    text = text[fits].str.replace(f"^{pattern}$", as_iso, regex=True)
     # Two-digit years follow POSIX: 69 to 99 are in the last century.
     text = text.str.replace(r"^(69|[7-9]\d)-", r"19\1-", regex=True)
     text = text.str.replace(r"^(\d\d)-", r"20\1-", regex=True)
-    return _parse(text)
+    days[fits] = _parse(text)
+    return days
 
 
 def _parse(text: pd.Series) -> np.ndarray:
@@ -88,6 +133,11 @@ def _parse(text: pd.Series) -> np.ndarray:
                 pd.to_datetime(text[rest], format="mixed", utc=True, errors="coerce")
             )
     return days
+
+
+def as_moments(days: np.ndarray) -> np.ndarray:
+    """As text such as 2024-12-31T18:30:00."""
+    return np.datetime_as_string((days * 86400).round().astype("datetime64[s]"))
 
 
 def _days(moments: pd.Series) -> np.ndarray:

@@ -39,7 +39,8 @@ _BATCH_ROWS = 20_000
 def read_delimited(
     path: Path, layout: Layout, expected: Expected, encodings: Sequence[str]
 ) -> Table:
-    text, encoding = _decode(path, layout.encoding, encodings)
+    key = "--encoding" if expected.every_row else "data.encoding"
+    text, encoding = _decode(path, layout.encoding, encodings, key)
     # The default of 128 KB would refuse a long document in a text column.
     csv.field_size_limit(2**31 - 1)
     heads = {
@@ -56,19 +57,20 @@ def read_delimited(
     if longer and named and (separator != "," or text.startswith(b'"')):
         header = header[0], ["", *header[1]]
     start = next((line for line, _ in head if line > header[0]), header[0] + 1)
+    start = header[0] + 1 if len(header[1]) == 1 else start
 
     notes: list[str] = []
     body = _regular_body(text, separator, start, len(header[1]))
     if body is None:
-        body, notes = _irregular_body(text, separator, header, layout.skip_lines)
+        body, notes = _irregular_body(text, separator, header, layout.skip_lines, expected)
     if not layout.encoding and not encoding.startswith("utf"):
-        notes.append(f"Decoded as {encoding}. If letters look wrong, set data.encoding.")
+        notes.append(f"Decoded as {encoding}. If letters look wrong, set {key}.")
     found = layout.model_copy(update={"encoding": encoding, "separator": separator})
     table = cut_out(body, head, header, found, expected)
     return replace(table, notes=(*table.notes, *notes))
 
 
-def _decode(path: Path, encoding: str | None, likely: Sequence[str]) -> tuple[bytes, str]:
+def _decode(path: Path, encoding: str | None, likely: Sequence[str], key: str) -> tuple[bytes, str]:
     """The file as UTF-8, and the encoding that it had."""
     check_file(path, path.stat().st_size)
     pieces, size = [], 0
@@ -91,12 +93,14 @@ def _decode(path: Path, encoding: str | None, likely: Sequence[str]) -> tuple[by
     try:
         text = raw.decode(encoding).lstrip("\ufeff").rstrip("\x1a")
     except (LookupError, UnicodeError) as error:
-        raise InputError(f"It cannot be read as text ({error}). Set data.encoding.") from None
+        raise InputError(f"It cannot be read as text ({error}). Set {key}.") from None
     return text.replace("\0", "").encode(), encoding
 
 
-def _rows(text: bytes, separator: str, *, strict: bool = False) -> Iterator[Row]:
-    """Each row that is not a blank line, with the line that it starts on."""
+def _rows(
+    text: bytes, separator: str, *, strict: bool = False, blank: bool = False
+) -> Iterator[Row]:
+    """Each row with the line that it starts on. A blank line is none, unless `blank`."""
     lines: Iterator[str] = io.TextIOWrapper(io.BytesIO(text), encoding="utf-8", newline="")
     if separator == " ":
         lines = (line.strip() + "\n" for line in lines)
@@ -104,7 +108,7 @@ def _rows(text: bytes, separator: str, *, strict: bool = False) -> Iterator[Row]
     line = 1
     try:
         for cells in reader:
-            if cells:
+            if cells or blank:
                 yield line, cells
             line = reader.line_num + 1
     except csv.Error:
@@ -147,18 +151,21 @@ def _regular_body(text: bytes, separator: str, start: int, width: int) -> pd.Dat
 
 
 def _irregular_body(
-    text: bytes, separator: str, header: Row, skip_lines: Sequence[int]
+    text: bytes, separator: str, header: Row, skip_lines: Sequence[int], expected: Expected
 ) -> tuple[pd.DataFrame, list[str]]:
     """The slow way, for blank lines, line breaks in cells and rows of other lengths."""
     width = len(header[1])
     lines, short = [], []
     columns: list[list[pa.Array]] = [[] for _ in range(width)]
-    rows = (r for r in _rows(text, separator) if r[0] > header[0] and r[0] not in skip_lines)
+    # In a file of one column, a blank line is how a missing value is written.
+    blank = expected.every_row and width == 1
+    every = _rows(text.rstrip(b"\r\n") if blank else text, separator, blank=blank)
+    rows = (r for r in every if r[0] > header[0] and r[0] not in skip_lines)
     line_breaks = False
     while batch := list(islice(rows, _BATCH_ROWS)):
         for line, cells in batch:
             if len(cells) > width and "".join(cells[width:]).strip(" \t,;"):
-                raise _too_many_cells((line, cells), header)
+                raise _too_many_cells((line, cells), header, expected)
             if 1 < len(cells) < width and "".join(cells).strip():
                 short.append(line)
             line_breaks = line_breaks or "\n" in "".join(cells)
@@ -177,13 +184,13 @@ def _irregular_body(
         return body, []
     return body, [
         f"{counted(len(short), 'row')} had fewer cells than the header (line {listed(short)}); the "
-        "last ones were taken as missing. data.skip_lines leaves a line out."
+        f"last ones were taken as missing.{expected.advice(' data.skip_lines leaves a line out.')}"
     ]
 
 
-def _too_many_cells(row: Row, header: Row) -> InputError:
+def _too_many_cells(row: Row, header: Row, expected: Expected) -> InputError:
+    advice = expected.advice(", or set data.separator, data.header or data.skip_lines")
     return InputError(
         f"Line {row[0]} has {len(row[1])} cells, but the header on line {header[0]} has "
-        f"{len(header[1])}. Put quotes around a value that holds the separator, or set "
-        "data.separator, data.header or data.skip_lines."
+        f"{len(header[1])}. Put quotes around a value that holds the separator{advice}."
     )

@@ -7,9 +7,18 @@ import numpy as np
 import pandas as pd
 from pydantic import BaseModel, ConfigDict
 
-from regsearch.data.dates import read_clock, read_dates
-from regsearch.data.numbers import OTHER_MARK, Mark, read_numbers
-from regsearch.data.values import Labels, Spelling, first_cell, read_labels, value_key
+from regsearch.data.dates import (
+    Order,
+    as_moments,
+    possible_orders,
+    read_clock,
+    read_dates,
+    short_year_marks,
+)
+from regsearch.data.numbers import OTHER_MARK, Mark, is_typed_number, read_numbers
+from regsearch.data.units import split_amounts, unit_key
+from regsearch.data.unlike import SeenLabels, SeenNumbers, Unlike
+from regsearch.data.values import Labels, Spelling, as_text, first_cell, read_labels, value_key
 from regsearch.errors import InputError
 
 # Squares of values up to here can still be summed in float32.
@@ -33,8 +42,12 @@ class Encoder(BaseModel):
         """New cells, in the form that `write` takes."""
 
     @abstractmethod
-    def write(self, values: Any, out: np.ndarray) -> None:
+    def write(self, values: Any, out: np.ndarray, spelling: Spelling) -> None:
         """Fill `out`, which is zeros of shape (rows, features)."""
+
+    @abstractmethod
+    def unlike(self, cells: pd.Series, values: Any, spelling: Spelling) -> list[Unlike]:
+        """The new cells, read as `values`, that are unlike those of training."""
 
 
 class Number(Encoder):
@@ -49,6 +62,8 @@ class Number(Encoder):
     divisor: float = 1.0
     flag: bool = False
     indicator: bool = False
+    # None in format 1.
+    seen: SeenNumbers | None = None
 
     @property
     def numeric(self) -> list[bool]:
@@ -75,7 +90,23 @@ class Number(Encoder):
             )
         return numbers.values
 
-    def write(self, values: np.ndarray, out: np.ndarray) -> None:
+    def unlike(self, cells: pd.Series, values: np.ndarray, spelling: Spelling) -> list[Unlike]:
+        if self.seen is None:
+            return []
+        low, high, other_unit = self.seen.low, self.seen.high, None
+        text = None if is_typed_number(cells) else as_text(cells)
+        if text is not None and text.str.contains(r"[^\d.,+-]").any():
+            # Other units were refused as they were read, but signs such as € and % never are.
+            units, ours = split_amounts(text).keys, unit_key(self.unit)
+            differs = (units != "") & (units != ours) & np.isfinite(values)
+            # Trained on bare numbers, 6% is right for 0.06 and wrong for 6.
+            out_of_range = (values < low) | (values > high)
+            other_unit = differs if ours else differs & (units == "%") & out_of_range
+        ends = [f"{100 * end:.6g}%" if self.unit == "%" else f"{end:.6g}" for end in (low, high)]
+        shown = f"training's {ends[0]} to {ends[1]} {self.unit.strip('%')}".strip()
+        return self.seen.unlike(cells, values, shown, other_unit)
+
+    def write(self, values: np.ndarray, out: np.ndarray, spelling: Spelling) -> None:
         missing = ~np.isfinite(values)
         with np.errstate(over="ignore"):
             shifted = np.clip((values - self.offset) / self.divisor, -LARGEST, LARGEST)
@@ -88,10 +119,14 @@ class Date(Encoder):
     """Days since `offset`, then the sine and cosine of the place in each cycle."""
 
     kind: Literal["date", "time of day"] = "date"
-    dayfirst: bool | None = None
+    # None if no date in training needed one.
+    order: Order | None = None
+    # The marks in training's dates with two-digit years. Those with others may have another order.
+    short_years: str = ""
     offset: float = 0.0
     cycles: tuple[Literal["year", "week", "day"], ...] = ()
     indicator: bool = False
+    seen: SeenNumbers | None = None
 
     @property
     def numeric(self) -> list[bool]:
@@ -99,16 +134,35 @@ class Date(Encoder):
 
     def read(self, cells: pd.Series, spelling: Spelling) -> np.ndarray:
         if self.kind == "date":
-            dates = read_dates(cells, self.dayfirst, spelling)
-            order = {True: ", day first", False: ", month first", None: ""}[self.dayfirst]
-            expected = f"dates{order}. The form 2024-12-31 is always read"
+            dates = read_dates(cells, self._order(cells, spelling), spelling)
+            order = f", {self.order} first" if self.order else ""
+            expected = f"dates{order}, that can be read one way only. 2024-12-31 is always read"
         else:
             dates, expected = read_clock(cells, spelling), "times of day, such as 18:30"
         if dates.unreadable.any():
             raise InputError(f"{first_cell(cells, dates.unreadable)}, which must hold {expected}.")
         return dates.values
 
-    def write(self, values: np.ndarray, out: np.ndarray) -> None:
+    def _order(self, cells: pd.Series, spelling: Spelling) -> Order | None:
+        """That of training for dates written as in training; otherwise what the cells show."""
+        if self.order and set(short_year_marks(cells)) <= set(self.short_years):
+            return self.order
+        possible = possible_orders(cells, spelling)
+        if self.order in possible and "year" not in possible:
+            return self.order
+        # No country writes the month first with dots.
+        if possible.keys() == {"day", "month"} and not as_text(cells).str.match(r"\d\d?[-/]").any():
+            return "day"
+        return next(iter(possible)) if len(possible) == 1 else None
+
+    def unlike(self, cells: pd.Series, values: np.ndarray, spelling: Spelling) -> list[Unlike]:
+        if self.seen is None:
+            return []
+        ends = as_moments(np.array([self.seen.low, self.seen.high]))
+        part = slice(10) if self.kind == "date" else slice(11, None)
+        return self.seen.unlike(cells, values, f"training's {ends[0][part]} to {ends[1][part]}")
+
+    def write(self, values: np.ndarray, out: np.ndarray, spelling: Spelling) -> None:
         out[:, 0] = values - self.offset
         for position, cycle in enumerate(self.cycles):
             angle = 2 * np.pi * (values % CYCLES[cycle]) / CYCLES[cycle]
@@ -124,6 +178,7 @@ class Category(Encoder):
     levels: tuple[str, ...]
     # Whether to match by `value_key`. Not where training told, say, 1.1 from 1.10.
     by_value: bool = False
+    seen: SeenLabels | None = None
 
     @property
     def numeric(self) -> list[bool]:
@@ -132,8 +187,15 @@ class Category(Encoder):
     def read(self, cells: pd.Series, spelling: Spelling) -> Labels:
         return read_labels(cells, spelling)
 
-    def write(self, values: Labels, out: np.ndarray) -> None:
-        form = value_key if self.by_value else str
+    def unlike(self, cells: pd.Series, values: Labels, spelling: Spelling) -> list[Unlike]:
+        if self.seen is None:
+            return []
+        return self.seen.unlike(cells, values, spelling, by_value=self.by_value)
+
+    def write(self, values: Labels, out: np.ndarray, spelling: Spelling) -> None:
+        def form(key: str) -> str:
+            return spelling.fold(value_key(key) if self.by_value else key)
+
         places = {form(level): place for place, level in enumerate(self.levels)}
         flags = np.array([places.get(form(key), -1) for key in values.keys], np.int64)[values.codes]
         rows = np.flatnonzero(flags >= 0)

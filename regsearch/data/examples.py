@@ -1,14 +1,15 @@
 """The rows that have a target, with each column read: everything that precedes the split."""
 
 from dataclasses import dataclass, replace
-from zlib import crc32
 
 import numpy as np
 import pandas as pd
 
 from regsearch.data.columns import Column, Quantities, read_columns, spelling_of
+from regsearch.data.dates import Order
 from regsearch.data.fitting import is_identifier, numbers_rows
 from regsearch.data.names import UNNAMED
+from regsearch.data.repeats import image_hashes
 from regsearch.data.sources import Roles, Rows
 from regsearch.data.target import Target, missing_note, read_target, require_variety
 from regsearch.data.values import Labels, Spelling, as_text, first_cell, read_labels
@@ -26,7 +27,8 @@ class Examples:
     soft_targets: np.ndarray | None
     groups: np.ndarray | None
     times: np.ndarray | None
-    dayfirst: bool | None
+    # How the dates in data.time are written.
+    order: Order | None
     # Each column that will not become a feature, and why.
     left_out: dict[str, str]
     notes: tuple[str, ...]
@@ -34,24 +36,23 @@ class Examples:
     def __len__(self) -> int:
         return len(self.target.values)
 
-    def hashes(self) -> np.ndarray:
-        """A number for each row, equal where the features are."""
+    def inputs(self) -> list[np.ndarray]:
+        """For each input column, a number for each row that is equal where the cells are."""
         if self.images is not None:
-            pixels = np.ascontiguousarray(self.images).reshape(len(self), -1)
-            return np.array([crc32(row) << 32 | crc32(row[::-1].copy()) for row in pixels], "u8")
+            return [image_hashes(self.images)]
         if self.text is not None:
-            return pd.factorize(as_text(self.text))[0]
-        hashes, rows = np.zeros(len(self), np.uint64), np.arange(len(self))
-        for name, column in self.columns.items():
-            if not is_identifier(name, column, rows):
-                values = column.codes if isinstance(column, Labels) else column.values + 0.0
-                hashes = hashes * np.uint64(1_000_003) + pd.util.hash_array(values)
-        return hashes
+            return [pd.factorize(as_text(self.text))[0]]
+        rows = np.arange(len(self))
+        return [
+            column.codes if isinstance(column, Labels) else column.values + 0.0
+            for name, column in self.columns.items()
+            if not is_identifier(name, column, rows)
+        ] or [rows]
 
 
 def read_examples(rows: Rows, roles: Roles, spec: DataSpec) -> Examples:
     frame, spelling = rows.table.frame, spelling_of(spec)
-    left_out = {name: "data.drop" for name in frame.columns if name in roles.drop}
+    left_out = {name: "listed under data.drop" for name in frame.columns if name in roles.drop}
     special = {roles.target, roles.text, roles.group}
     if roles.text:
         others = [name for name in frame.columns if name not in {*special, roles.time}]
@@ -95,7 +96,7 @@ def read_examples(rows: Rows, roles: Roles, spec: DataSpec) -> Examples:
         soft_targets=None if rows.soft_targets is None else rows.soft_targets[kept],
         groups=read_groups(frame[roles.group][kept], spelling) if roles.group else None,
         times=times,
-        dayfirst=timing.dayfirst if isinstance(timing, Quantities) else None,
+        order=timing.order if isinstance(timing, Quantities) else None,
         left_out=left_out,
         notes=(*rows.table.notes, *notes, *target.notes),
     )

@@ -6,8 +6,10 @@ from typing import Literal
 import numpy as np
 
 from regsearch.data.columns import Column, Quantities
+from regsearch.data.dates import as_moments
 from regsearch.data.encoders import Category, Date, Number
-from regsearch.data.names import counted, is_id_name, listed
+from regsearch.data.names import counted, fold_case, is_id_name, listed
+from regsearch.data.unlike import SeenLabels, SeenNumbers
 from regsearch.data.values import Labels, value_key
 
 # A value this many times the range of the middle 98% away from the median is pointed out.
@@ -58,7 +60,9 @@ def is_identifier(name: str, column: Column, rows: np.ndarray) -> bool:
     return not (values % 1).any() and len(np.unique(values)) > 0.9 * len(rows)
 
 
-def fit(name: str, column: Column, rows: np.ndarray, max_categories: int) -> Fitted:
+def fit(
+    name: str, column: Column, rows: np.ndarray, max_categories: int, *, is_time: bool
+) -> Fitted:
     if isinstance(column, Labels):
         return _fit_category(name, column, rows, max_categories)
     values = column.values[rows]
@@ -72,8 +76,10 @@ def fit(name: str, column: Column, rows: np.ndarray, max_categories: int) -> Fit
     absent = int((~np.isfinite(column.values)).sum())
     infinite = int(np.isinf(column.values).sum())
     note = f"Column {name!r} has {counted(infinite, 'infinite value')}, taken as missing."
+    assert fitted.encoder is not None
+    seen = SeenNumbers.of(values, is_time=is_time or column.kind == "date")
     return Fitted(
-        fitted.encoder,
+        fitted.encoder.model_copy(update={"seen": seen}),
         fitted.detail + (f"; {absent:,} missing" if absent else ""),
         (*fitted.notes, note) if infinite else fitted.notes,
     )
@@ -109,14 +115,15 @@ def _fit_number(name: str, column: Quantities, known: np.ndarray, missing: int) 
         flag=not missing and bool(((known == 0) | (known == 1)).all()),
         indicator=bool(missing),
     )
-    details = ["0 or 1" if encoder.flag else f"{least:.10g} to {most:.10g} {column.unit}".strip()]
+    unit = "(100% is 1)" if column.unit == "%" else column.unit
+    details = ["0 or 1" if encoder.flag else f"{least:.10g} to {most:.10g} {unit}".strip()]
     details += ["decimal comma"] * (column.decimal == ",") + ["thousands marks"] * column.grouped
     return Fitted(encoder, "; ".join(details), outlier_notes(name, known))
 
 
 def _fit_date(name: str, column: Quantities, known: np.ndarray, missing: int) -> Fitted:
     least, most = float(known.min()), float(known.max())
-    ends = np.datetime_as_string((np.array([least, most]) * 86400).round().astype("datetime64[s]"))
+    ends = as_moments(np.array([least, most]))
     if column.kind == "time of day":
         clock = Date(name=name, kind=column.kind, cycles=("day",), indicator=bool(missing))
         return Fitted(clock, f"{ends[0][11:]} to {ends[1][11:]}")
@@ -127,10 +134,15 @@ def _fit_date(name: str, column: Quantities, known: np.ndarray, missing: int) ->
     }
     cycles = tuple(cycle for cycle, varies in seen.items() if varies)
     encoder = Date(
-        name=name, dayfirst=column.dayfirst, offset=least, cycles=cycles, indicator=bool(missing)
+        name=name,
+        order=column.order,
+        short_years=column.short_years,
+        offset=least,
+        cycles=cycles,
+        indicator=bool(missing),
     )
     details = [f"{ends[0][:10]} to {ends[1][:10]}"]
-    details += {True: ["day first"], False: ["month first"], None: []}[column.dayfirst]
+    details += [f"{column.order} first"] if column.order else []
     details += [f"with its place in the {', '.join(cycles)}"] if cycles else []
     return Fitted(encoder, "; ".join(details))
 
@@ -159,13 +171,16 @@ def _fit_category(name: str, column: Labels, rows: np.ndarray, limit: int) -> Fi
         )
     levels = tuple(sorted(column.keys[code] for code in kept))
     by_value = len({value_key(column.keys[code]) for code in seen}) == len(seen)
-    return Fitted(Category(name=name, levels=levels, by_value=by_value), detail, notes)
+    encoder = Category(
+        name=name, levels=levels, by_value=by_value, seen=SeenLabels.of(column, rows)
+    )
+    return Fitted(encoder, detail, notes)
 
 
 def case_notes(name: str, column: Labels) -> tuple[str, ...]:
     for key, spellings in zip(column.keys, column.spellings, strict=True):
         forms = list(dict.fromkeys(spellings))
-        if key and len(forms) > len({form.casefold() for form in forms}):
+        if key and len(forms) > len({fold_case(form) for form in forms}):
             return (
                 f"In column {name!r}, labels such as {listed(forms, 3)} count as one "
                 "(data.match_case keeps them apart).",

@@ -6,9 +6,9 @@ import numpy as np
 import pandas as pd
 
 from regsearch.data.dataset import Dataset
-from regsearch.data.dates import read_dates
+from regsearch.data.dates import Order, read_dates
 from regsearch.data.examples import Examples, read_groups
-from regsearch.data.names import find_column
+from regsearch.data.names import counted, find_column, listed
 from regsearch.data.new_rows import read_table_like
 from regsearch.data.numbers import read_numbers
 from regsearch.data.schema import Label, Schema
@@ -16,7 +16,8 @@ from regsearch.data.sources import Roles, Rows, open_test_arrays
 from regsearch.data.splits import time_blocks
 from regsearch.data.tables import reading
 from regsearch.data.target import class_numbers, missing_note, read_like
-from regsearch.data.values import Labels, read_labels
+from regsearch.data.totals import without_totals
+from regsearch.data.values import Labels, as_text, read_labels
 from regsearch.errors import InputError
 from regsearch.spec.study import DataSpec
 
@@ -35,12 +36,11 @@ def add_test_rows(
     assert path is not None
     with reading(path):
         if spec.test_path or rows is None:
-            is_archive = path.suffix.lower() == ".npz"
-            rows = (
-                open_test_arrays(path)
-                if is_archive
-                else Rows(read_table_like(path, schema, every_row=False))
-            )
+            if path.suffix.lower() == ".npz":
+                rows = open_test_arrays(path)
+            else:
+                table = read_table_like(path, schema, every_row=False)
+                rows = Rows(without_totals(table, roles.target, schema.spelling))
         frame = rows.table.frame
         cells = frame[find_column(roles.target, list(frame.columns), "data.test_path")]
         target = read_like(examples.target, cells, schema.spelling)
@@ -51,7 +51,8 @@ def add_test_rows(
         frame = frame[known]
         if (rows.images is None) != (examples.images is None):
             raise InputError("Training and test rows must both be images, or both be tables.")
-        x = schema.encode(frame if rows.images is None else rows.images[known])
+        x, unlike = schema.read(frame if rows.images is None else rows.images[known])
+        notes += [each.message for each in unlike if each.whole or 20 * each.count > x.shape[0]]
 
         if dataset.y.ndim == 2 and rows.soft_targets is not None:
             y = rows.soft_targets[known]
@@ -60,12 +61,8 @@ def add_test_rows(
                     f"y has {y.shape[1]} classes in test and {len(classes)} in training."
                 )
         elif isinstance(target.column, Labels):
-            y = class_numbers(target.column, classes)[known]
-            if y.max() < 0 or (dataset.y.ndim == 2 and y.min() < 0):
-                raise InputError(
-                    f"The test rows have classes that training does not, such as "
-                    f"{str(cells[known].iloc[int(y.argmin())])!r}."
-                )
+            y = class_numbers(target.column, classes, schema.spelling)[known]
+            _refuse_other_spellings(cells[known], y, dataset)
             y = np.eye(len(classes), dtype=np.float32)[y] if dataset.y.ndim == 2 else y
         else:
             y = target.values[known]
@@ -76,7 +73,7 @@ def add_test_rows(
             blocks = read_groups(frame[name], schema.spelling)
         elif roles.time:
             name = find_column(roles.time, list(frame.columns), "data.time")
-            blocks = time_blocks(_order(frame[name], schema, examples.dayfirst))
+            blocks = time_blocks(_order(frame[name], schema, examples.order))
 
     if dataset.kind == "text":
         from scipy.sparse import vstack
@@ -89,10 +86,34 @@ def add_test_rows(
     return joined, [f"{path.name}: {note}" for note in notes]
 
 
-def _order(cells: pd.Series, schema: Schema, dayfirst: bool | None) -> np.ndarray:
+def _refuse_other_spellings(cells: pd.Series, y: np.ndarray, dataset: Dataset) -> None:
+    """A rare class may be in the test rows alone. A common one, or a swap, is another spelling."""
+    if y.min() >= 0:
+        return
+    unseen = as_text(cells[y < 0]).value_counts()
+    trained = dataset.y if dataset.y.ndim == 1 else dataset.y.argmax(axis=1)
+    shares = np.bincount(trained, minlength=len(dataset.classes)) / len(trained)
+    absent = [c for c in np.argsort(-shares).tolist() if c not in y]
+    common = unseen.iloc[0] >= max(3, 10 * len(y) / len(trained))
+    swapped = absent and shares[absent[0]] >= 0.1
+    if common or swapped or y.max() < 0 or dataset.y.ndim == 2:
+        theirs = (
+            f"no test row has training's {listed(dataset.classes[c] for c in absent)}"
+            if swapped
+            else f"training's are {listed(dataset.classes, 20)}"
+        )
+        raise InputError(
+            f"The test rows have classes that training does not: {listed(unseen.index)}, in "
+            f"{counted(int(unseen.sum()), 'row')} from {cells.index.name} "
+            f"{cells.index[int(y.argmin())]}; {theirs}. Spell the classes alike in both, or list "
+            "a label under data.missing to leave its rows out."
+        )
+
+
+def _order(cells: pd.Series, schema: Schema, order: Order | None) -> np.ndarray:
     """Numbers that sort as these times do."""
     numbers = read_numbers(cells, ".", schema.spelling)
     if not numbers.unreadable.any():
         return numbers.values
-    dates = read_dates(cells, dayfirst, schema.spelling)
+    dates = read_dates(cells, order, schema.spelling)
     return read_labels(cells, schema.spelling).codes if dates.unreadable.any() else dates.values

@@ -17,7 +17,6 @@ from regsearch.errors import InputError
 HEAD_ROWS = 100
 # What is left in an empty cell of a file that was saved again with another separator.
 _FILLER = " \t\xa0,;"
-_TOTALS = r"(grand )?(totals?|totale|sum|summe|gesamt|average|mean|合计|总计|合計|итого):?"
 
 _NUMBER = re.compile(r"[^\w\s]{0,2}[\d.,]*\d([eE][+-]?\d+)?\W?")
 
@@ -51,10 +50,14 @@ class Expected:
 
     # Names that the header should have.
     columns: Sequence[str]
-    # Words that cells may hold, as `loose` gives them. None marks a remark, a total or a unit.
+    # Words that cells may hold, as `loose` gives them. None marks a remark or a unit.
     labels: frozenset[str] = frozenset()
     # Whether each row is owed a prediction, even one with only `columns` filled in, or nothing.
     every_row: bool = False
+
+    def advice(self, text: str) -> str:
+        """About a key of the study file, which has no say over rows to predict."""
+        return "" if self.every_row else text
 
 
 def names_found(cells: Iterable[str], wanted: Iterable[str]) -> int:
@@ -91,11 +94,13 @@ def cut_out(
     above = [line for line, cells in head if line < header[0] and _filled(cells)]
     if above:
         notes.append(
-            f"The header is {unit} {header[0]}; left out {counted(len(above), unit)} above it "
-            "(data.header names another)."
+            f"The header is {unit} {header[0]}; left out {counted(len(above), unit)} above it"
+            f"{expected.advice(' (data.header names another)')}."
         )
     written = header[1] + [""] * (body.shape[1] - len(header[1]))
-    body = body[~body.index.isin(layout.skip_lines)] if layout.skip_lines else body
+    if layout.skip_lines:
+        body = body[~body.index.isin(layout.skip_lines)]
+        notes.append(f"Left out {unit} {listed(layout.skip_lines, 50)}: data.skip_lines.")
     used = [
         position
         for position, name in enumerate(written)
@@ -111,13 +116,15 @@ def cut_out(
     empty = lonely.copy()
     empty[lonely] = _empty(body.iloc[lonely, 0])
     repeated = _rows_where(body, [written[position] for position in used]) & ~empty
-    if expected.every_row and {loose(name) for name in expected.columns} == {
-        loose(body.columns[0])
-    }:
+    inputs = {loose(name) for name in expected.columns} if expected.every_row else set()
+    if inputs == {loose(body.columns[0])}:
         lonely = empty
-    remarks = _remarks(body, lonely & ~empty, empty, repeated, expected.labels)
+    is_input = loose(body.columns[0]) in inputs
+    remarks = _remarks(body, lonely & ~empty, empty, repeated, expected.labels, is_input)
     units = _units(body, expected.labels)
-    kinds = {"units": units, "the header again": repeated, "a title, footnote or total": remarks}
+    if inputs and any(loose(cell) in expected.labels - {""} for cell in body.iloc[0]):
+        units[0] = False
+    kinds = {"units": units, "the header again": repeated, "a title or footnote": remarks}
     for what, mask in kinds.items():
         if mask.any():
             first = next(cell for cell in body[mask].iloc[0] if cell.strip())
@@ -126,6 +133,8 @@ def cut_out(
         # One empty row is a row whose values are all missing; a run at the end is padding.
         padding = np.logical_and.accumulate((empty | remarks)[::-1])[::-1]
         empty = padding if padding.sum() > 1 else np.zeros_like(empty)
+    if empty.any():
+        notes.append(f"Left out {counted(int(empty.sum()), 'empty row')}.")
     unwanted = empty | units | repeated | remarks
     return Table(body[~unwanted] if unwanted.any() else body, layout, tuple(notes))
 
@@ -173,33 +182,34 @@ def _remarks(
     empty: np.ndarray,
     repeated: np.ndarray,
     labels: frozenset[str],
+    is_input: bool,
 ) -> np.ndarray:
-    """Rows of words in the first cell alone, at the end or above a repeated header; and totals."""
+    """Rows of words in the first cell alone, at the end or above a repeated header."""
     remarks = np.zeros(len(body), bool)
     if body.shape[1] < 2:
         return remarks
     first = body.iloc[:, 0]
     for end in [*np.flatnonzero(repeated), len(body)]:
         row = end - 1
-        while row > 0 and (empty[row] or (lonely[row] and _is_remark(first, row, empty, labels))):
+        while row > 0 and (empty[row] or lonely[row]):
+            cell = first.iloc[row].strip()
+            if lonely[row] and (
+                loose(cell) in labels or not _is_remark(first, row, empty, is_input)
+            ):
+                break
             remarks[row] = lonely[row]
             row -= 1
-        if row > 1:
-            cells = body.iloc[row].str.strip().str.lower()
-            position = int(np.argmax((cells != "").to_numpy()))
-            word = cells.iloc[position]
-            if re.fullmatch(_TOTALS, word) and loose(word) not in labels:
-                # A category that is called `total` would be in other rows too.
-                column = body.iloc[:, position]
-                remarks[row] |= (column == column.iloc[row]).sum() <= 1 + repeated.sum()
     return remarks
 
 
-def _is_remark(first: pd.Series, row: int, empty: np.ndarray, labels: frozenset[str]) -> bool:
+def _is_remark(first: pd.Series, row: int, empty: np.ndarray, is_input: bool) -> bool:
     """Whether a lone first cell is a remark, and not a row with everything else missing."""
     cell = first.iloc[row].strip()
+    above = first.iloc[: min(row, HEAD_ROWS)].str.strip()
     set_apart = empty[row - 1] or first.index[row] - first.index[row - 1] > 1
-    usual_words = first.iloc[: min(row, HEAD_ROWS)].str.strip().str.count(" ").median()
-    has_words = any(character.isalpha() for character in cell)
-    is_sentence = has_words and bool(set_apart or cell.count(" ") > usual_words)
-    return loose(cell) not in labels and (is_sentence or cell.startswith(("# ", "*", "```")))
+    longer = cell.count(" ") > above.str.count(" ").median()
+    if is_input and above.str.contains(r"[^\d\W]").any():
+        # It may be a new label, such as `Rio de Janeiro`, which is owed a prediction.
+        set_apart, longer = set_apart and " " in cell, cell.count(" ") > 4 or ": " in cell
+    is_sentence = any(character.isalpha() for character in cell) and bool(set_apart or longer)
+    return is_sentence or cell.startswith(("# ", "*", "```"))

@@ -3,7 +3,6 @@
 import hashlib
 from contextlib import nullcontext
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
 
@@ -14,19 +13,27 @@ from regsearch.data.features import fit_features
 from regsearch.data.fitting import ColumnReading, outlier_notes
 from regsearch.data.held_out import add_test_rows
 from regsearch.data.names import counted, listed
+from regsearch.data.repeats import (
+    as_blocks,
+    blocks_of_test_rows,
+    equal_rows,
+    repeats_note,
+    without_copied_test_rows,
+    without_copies_of_training,
+    without_test_rows,
+)
 from regsearch.data.schema import Label, Schema
 from regsearch.data.sources import Roles, open_source
 from regsearch.data.splits import (
     RAREST_SPLIT_CLASS,
     Splits,
-    equal_rows,
     fold_count,
     stratified_splits,
     time_splits,
 )
 from regsearch.data.tables import reading
 from regsearch.data.target import class_numbers, find_classes
-from regsearch.data.values import Labels
+from regsearch.data.values import Labels, Spelling
 from regsearch.errors import InputError
 from regsearch.spec.study import DataSpec, SplitSpec
 
@@ -39,7 +46,10 @@ class LoadedData:
     schema: Schema
     summary: str
     columns: tuple[ColumnReading, ...]
+    # Everything that was done to the data, or guessed about it.
     notes: tuple[str, ...]
+    # How many test rows were among the training rows too. The fingerprint doesn't cover test rows.
+    copied_test_rows: int = 0
 
 
 def load_data(spec: DataSpec, *, seed: int, cross_validate: bool) -> LoadedData:
@@ -52,8 +62,8 @@ def load_data(spec: DataSpec, *, seed: int, cross_validate: bool) -> LoadedData:
         examples = read_examples(rows, roles, spec)
         # The cells as text are the largest thing held so far.
         del rows
-        splits, how = _split(examples, split, roles, seed, cross_validate)
-        y, classes, target_notes = _encode_target(examples, splits)
+        splits, how, split_notes = _split(examples, split, roles, seed, cross_validate)
+        y, classes, target_notes = _encode_target(examples, splits, spelling_of(spec))
         schema = Schema(
             kind="images" if examples.images is not None else "text" if roles.text else "table",
             task=examples.target.task,
@@ -76,49 +86,66 @@ def load_data(spec: DataSpec, *, seed: int, cross_validate: bool) -> LoadedData:
         folds=splits.folds,
         test=splits.test,
         test_blocks=splits.test_blocks,
-        fingerprint=_fingerprint(features.x, y, schema, splits),
+        fingerprint="",
     )
     test_notes: list[str] = []
     if apart:
         dataset, test_notes = add_test_rows(
             dataset, test_rows, schema, examples, classes, roles, spec
         )
+    copies, copy_notes = dataset.test[:0], []
     dataset, unseen_notes = _without_unseen_classes(dataset)
+    if apart or roles.group or roles.time:
+        with reading(spec.path) if spec.path else nullcontext():
+            dataset, copies, copy_notes = without_copies_of_training(
+                dataset, grouped=bool(roles.group), time=roles.time, test_apart=apart
+            )
+    dataset, left_notes = without_copied_test_rows(dataset, copies)
+    if apart and dataset.test_blocks is None and len(dataset.test):
+        dataset = replace(dataset, test_blocks=blocks_of_test_rows(dataset))
+    dataset = replace(dataset, fingerprint=_fingerprint(dataset))
+    notes = (*examples.notes, *target_notes, *features.notes, *split_notes, *test_notes)
     return LoadedData(
         dataset,
         schema,
         summary=_summary(dataset, roles.target, how),
         columns=_readings(names, features.readings, dataset, roles),
-        notes=(*examples.notes, *target_notes, *features.notes, *test_notes, *unseen_notes),
+        notes=(*notes, *unseen_notes, *copy_notes, *left_notes),
+        copied_test_rows=len(copies),
     )
 
 
 def _split(
     examples: Examples, split: SplitSpec, roles: Roles, seed: int, cross_validate: bool
-) -> tuple[Splits, str]:
+) -> tuple[Splits, str, list[str]]:
     if split.test + split.validation >= 1 and split.folds in (1, "auto"):
         raise InputError("data.split.test and data.split.validation leave no rows for training.")
     units = examples.times if roles.time else examples.groups
-    if units is None:
-        units = equal_rows(examples.hashes())
-    distinct = len(np.unique(units))
     is_table = examples.text is None and examples.images is None
+    notes = []
+    if units is None:
+        inputs = examples.inputs()
+        equal = equal_rows(inputs, examples.target.values, rich=not is_table)
+        units = np.arange(len(examples)) if equal is None else equal
+        notes = repeats_note(inputs, equal)
+    distinct = len(np.unique(units))
     folds = fold_count(split, len(examples), distinct, cross_validate=cross_validate and is_table)
     if roles.time:
-        return time_splits(units, split, folds=folds), f"in order of {roles.time!r}"
-    what = "group" if roles.group else "row"
+        return time_splits(units, split, folds=folds), f"in order of {roles.time!r}", notes
+    what = "group" if roles.group else "different row" if distinct < len(units) else "row"
     splits = stratified_splits(
         examples.target.values, units, split, folds=folds, seed=seed, what=what
     )
     if roles.group:
-        return replace(
-            splits, test_blocks=units[splits.test]
-        ), f"each {roles.group!r} kept together"
-    return splits, "stratified" + (", equal rows kept together" if distinct < len(units) else "")
+        splits = replace(splits, test_blocks=units[splits.test])
+        return splits, f"each {roles.group!r} kept together", notes
+    splits = replace(splits, test_blocks=as_blocks(units[splits.test]))
+    how = "stratified" + (", equal rows kept together" if distinct < len(units) else "")
+    return splits, how, notes
 
 
 def _encode_target(
-    examples: Examples, splits: Splits
+    examples: Examples, splits: Splits, spelling: Spelling
 ) -> tuple[np.ndarray, dict[str, Label], tuple[str, ...]]:
     target, development = examples.target, splits.development
     if examples.soft_targets is not None:
@@ -131,7 +158,7 @@ def _encode_target(
             f"Outside the test rows, the target {target.name!r} has one class only, "
             f"{listed(classes.values())}. Lower data.split.test."
         )
-    y = class_numbers(target.column, classes)
+    y = class_numbers(target.column, classes, spelling)
     counts = np.bincount(y[y >= 0])
     rare = [
         label for label, n in zip(classes.values(), counts, strict=True) if n < RAREST_SPLIT_CLASS
@@ -149,40 +176,28 @@ def _without_unseen_classes(dataset: Dataset) -> tuple[Dataset, list[str]]:
     """A test row of a class that no model has an output for has no loss, so it is removed."""
     if dataset.y.dtype.kind == "f" or dataset.y.min() >= 0:
         return dataset, []
-    kept = dataset.y >= 0
-    places, tested = np.cumsum(kept) - 1, kept[dataset.test]
-    smaller = replace(
-        dataset,
-        x=dataset.x[np.flatnonzero(kept)],
-        y=dataset.y[kept],
-        folds=tuple(
-            replace(fold, train=places[fold.train], validation=places[fold.validation])
-            for fold in dataset.folds
-        ),
-        test=places[dataset.test[tested]],
-        test_blocks=None if dataset.test_blocks is None else dataset.test_blocks[tested],
-    )
-    return smaller, [
-        f"Left out {counted(int((~kept).sum()), 'test row')} of a class that no other row has. The "
+    unseen = np.flatnonzero(dataset.y < 0)
+    return without_test_rows(dataset, unseen), [
+        f"Left out {counted(len(unseen), 'test row')} of a class that no other row has. The "
         "model cannot predict such a class, so test scores flatter it."
     ]
 
 
-def _fingerprint(x: Any, y: np.ndarray, schema: Schema, splits: Splits) -> str:
+def _fingerprint(dataset: Dataset) -> str:
     """Of the rows outside the test set, and their folds."""
-    development = splits.development
-    digest = hashlib.sha256(repr((schema.task, schema.classes, x.shape[1:])).encode())
+    x, y, development = dataset.x, dataset.y, dataset.development
+    digest = hashlib.sha256(repr((dataset.task, dataset.classes, x.shape[1:])).encode())
     for start in range(0, len(development), _HASHED_ROWS):
         rows = development[start : start + _HASHED_ROWS]
         block = x[rows]
         for part in (
             (block.indptr.astype(np.int64), block.indices.astype(np.int64))
-            if schema.kind == "text"
+            if dataset.kind == "text"
             else (block,)
         ):
             digest.update(part.tobytes())
         digest.update(y[rows].tobytes())
-    for fold in splits.folds:
+    for fold in dataset.folds:
         for rows in (fold.train, fold.validation):
             digest.update(np.append(np.searchsorted(development, rows), -1).tobytes())
     return digest.hexdigest()[:16]

@@ -11,6 +11,7 @@ _ID_NAME = re.compile(
     r"(?i:(.*[ _.-])?(id|uuid|guid)|id[ _.-].*|index|idx|row ?(id|number|names?)?"
     r"|unnamed: \d+|编号|序号)|.*[a-z](Id|ID)"
 )
+_LOST_IN_CAPITALS = str.maketrans("ıάέήίόύώΐΰ", "iαεηιουωϊϋ")
 
 
 def tidy(name: object) -> str:
@@ -19,8 +20,16 @@ def tidy(name: object) -> str:
     return " ".join(text.replace("\ufeff", "").replace("\u200b", "").split())
 
 
+def fold_case(text: str) -> str:
+    """`casefold`, but also for Turkish's two i's, and for Greek capitals, which drop accents."""
+    folded = text.casefold()
+    if folded.isascii():
+        return folded
+    return unicodedata.normalize("NFC", folded).replace("i\u0307", "i").translate(_LOST_IN_CAPITALS)
+
+
 def loose(name: object) -> str:
-    return tidy(str(name).replace("_", " ")).casefold()
+    return fold_case(tidy(str(name).replace("_", " ")))
 
 
 def is_id_name(name: object) -> bool:

@@ -9,6 +9,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from regsearch.data.units import split_amounts, unit_key
 from regsearch.data.values import Spelling, as_text
 
 Mark = Literal[".", ","]
@@ -35,6 +36,8 @@ class Numbers:
     proven: bool = False
     # Whether some cell has the other mark between its thousands.
     grouped: bool = False
+    # Whether every cell is a bare number, or missing.
+    plain: bool = True
 
 
 def is_typed_number(cells: pd.Series) -> bool:
@@ -49,9 +52,7 @@ def read_numbers(cells: pd.Series, mark: Mark, spelling: Spelling, unit: str = "
     if is_typed_number(cells):
         numbers = Numbers(cells.to_numpy(np.float64, na_value=np.nan), none, none)
     else:
-        text = as_text(cells)
-        if unit:
-            text = text.str.removesuffix(unit).str.strip()
+        text = _without_unit(as_text(cells), unit, spelling) if unit else as_text(cells)
         numbers = _plain(text, mark, spelling) or _written(text, mark, spelling)
     codes = [float(word) for word in spelling.missing if re.fullmatch(r"-?\d+(\.\d+)?", word)]
     if codes:
@@ -59,6 +60,17 @@ def read_numbers(cells: pd.Series, mark: Mark, spelling: Spelling, unit: str = "
             numbers, values=np.where(np.isin(numbers.values, codes), np.nan, numbers.values)
         )
     return numbers
+
+
+def _without_unit(text: pd.Series, unit: str, spelling: Spelling) -> pd.Series:
+    if spelling.format > 1:
+        amounts, key = split_amounts(text), unit_key(unit)
+        if key == "%":
+            percent = amounts.numbers.str.replace(r"^(.*\d)", r"\1%", regex=True)
+            return text.mask(amounts.keys == key, percent)
+        text = text.mask(amounts.keys == key, amounts.numbers)
+    # What is left of `n/a kg` is missing.
+    return text.str.removesuffix(unit).str.strip()
 
 
 def _plain(text: pd.Series, mark: Mark, spelling: Spelling) -> Numbers | None:
@@ -116,6 +128,7 @@ def _written(cells: pd.Series, mark: Mark, spelling: Spelling) -> Numbers:
         ambiguous=ambiguous[codes],
         proven=bool((readable & marked & ~ambiguous).any()),
         grouped=bool(text[readable].str.contains(OTHER_MARK[mark], regex=False).any()),
+        plain=False,
     )
 
 
@@ -127,11 +140,3 @@ def _grammar(mark: Mark) -> str:
         whole += r"|[1-9][0-9]?(?:,[0-9]{2})+,[0-9]{3}"
     number = rf"(?:(?:{whole})(?:{point}[0-9]*)?|{point}[0-9]+)(?:[eE][+-]?[0-9]+)?"
     return rf"[+-]?(?:{number}|(?i:inf|infinity))"
-
-
-def common_unit(cells: pd.Series, spelling: Spelling) -> str:
-    """The word after the number in cells such as `12 kg`, if they all have the same; or ''."""
-    text = as_text(cells.iloc[:1000])
-    text = text[~spelling.is_missing(text)]
-    units = text.str.extract(r"^[+-]?[\d.,]*\d\s*([^\d\s.,%+-][^\d]{0,11})$")[0]
-    return str(units.iloc[0]) if units.notna().all() and units.nunique() == 1 else ""

@@ -8,17 +8,16 @@ import numpy as np
 import pandas as pd
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
-from regsearch.data.arrays import as_images
+from regsearch.data.arrays import as_images, brightest
 from regsearch.data.encoders import Category, Date, Number
 from regsearch.data.layout import Layout
 from regsearch.data.limits import check_table
 from regsearch.data.names import listed, match_columns
 from regsearch.data.tables import numbered
-from regsearch.data.values import Spelling
+from regsearch.data.unlike import Seen, SeenNumbers, Unlike
+from regsearch.data.values import FORMAT, Spelling
 from regsearch.data.words import read_words
 from regsearch.errors import InputError, did_you_mean
-
-FORMAT = 1
 
 Label = bool | int | float | str
 
@@ -40,9 +39,13 @@ class Schema(BaseModel):
     # Text.
     text: str | None = None
     vocabulary: tuple[str, ...] = ()
+    folded_words: bool = False
+    seen_words: Seen | None = None
     # Images: (channels, height, width), and whether pixels were bytes.
     image_shape: tuple[int, ...] = ()
     image_bytes: bool = False
+    # Of each training image's brightest pixel.
+    seen_pixels: SeenNumbers | None = None
 
     def to_json(self) -> str:
         return self.model_dump_json(indent=1)
@@ -51,10 +54,12 @@ class Schema(BaseModel):
     def from_json(cls, text: str) -> "Schema":
         try:
             fields = json.loads(text)
-            if fields["format"] != FORMAT:
+            if fields["format"] == 1:
+                _upgrade(fields)
+            elif fields["format"] != FORMAT:
                 raise InputError(
                     f"The saved schema has format {fields['format']}, and this version of "
-                    f"regsearch reads format {FORMAT}. Use the version that ran the study."
+                    f"regsearch reads up to {FORMAT}. Use the version that ran the study."
                 )
             return cls.model_validate(fields)
         except (json.JSONDecodeError, KeyError, TypeError, ValidationError) as error:
@@ -78,14 +83,35 @@ class Schema(BaseModel):
 
     def encode(self, rows: pd.DataFrame | np.ndarray) -> Any:
         """Raw rows as features, laid out like `Dataset.x`."""
+        return self.read(rows)[0]
+
+    def read(self, rows: pd.DataFrame | np.ndarray) -> tuple[Any, list[Unlike]]:
+        """The features, and the cells that are unlike those of training."""
+        unlike: list[Unlike] = []
         if self.kind == "images":
-            return as_images(np.asarray(rows), self.image_shape, self.image_bytes)
+            x = as_images(np.asarray(rows), self.image_shape, self.image_bytes)
+            if seen := self.seen_pixels:
+                pixels = numbered(pd.DataFrame({"x": brightest(x)}))["x"]
+                shown = f"training's brightest pixels, {seen.low:.6g} to {seen.high:.6g}"
+                unlike = seen.unlike(pixels, pixels.to_numpy(), shown)
+            return x, unlike
         frame = self._as_frame(rows)
         found = self.find_columns(frame)
         if self.text:
-            return read_words(frame[found[self.text]]).flags(self.vocabulary)
-        values = (e.read(frame[found[e.name]], self.spelling) for e in self.encoders)
-        return self.assemble(values, len(frame))
+            cells = frame[found[self.text]]
+            x = read_words(cells, folded=self.folded_words).flags(self.vocabulary)
+            if self.seen_words:
+                empty = np.diff(x.indptr) == 0
+                unlike = self.seen_words.unlike_empty(cells, empty, "without a known word")
+            return x, unlike
+
+        def read(encoder: Number | Date | Category) -> Any:
+            cells = frame[found[encoder.name]].rename(encoder.name)
+            values = encoder.read(cells, self.spelling)
+            unlike.extend(encoder.unlike(cells, values, self.spelling))
+            return values
+
+        return self.assemble(map(read, self.encoders), len(frame)), unlike
 
     def find_columns(self, frame: pd.DataFrame) -> dict[str, str]:
         """The frame's name for each column that is needed."""
@@ -93,9 +119,12 @@ class Schema(BaseModel):
         absent = [name for name in self.columns if name not in found]
         if absent:
             spare = [name for name in frame.columns if name not in found.values()]
+            advice = did_you_mean(absent[0], spare)
+            if advice and not absent[0].isascii():
+                advice += " If so, this file or the training file was read in the wrong encoding."
             raise InputError(
                 f"The model needs {'columns' if absent[1:] else 'column'} {listed(absent, 12)}, "
-                f"which the rows do not have.{did_you_mean(absent[0], spare)}"
+                f"which the rows do not have.{advice}"
             )
         return found
 
@@ -111,7 +140,7 @@ class Schema(BaseModel):
         x = np.zeros((rows, sum(widths)), np.float32)
         start = 0
         for encoder, column, width in zip(self.encoders, values, widths, strict=True):
-            encoder.write(column, x[:, start : start + width])
+            encoder.write(column, x[:, start : start + width], self.spelling)
             start += width
         return x
 
@@ -130,3 +159,13 @@ class Schema(BaseModel):
                 f"shape (rows, {len(self.array_columns)}); got shape {array.shape}."
             )
         return numbered(pd.DataFrame(array, columns=list(self.array_columns)))
+
+
+def _upgrade(fields: dict[str, Any]) -> None:
+    """From format 1, such that new rows get the features that they always did."""
+    fields["format"] = FORMAT
+    fields["spelling"]["format"] = 1
+    for encoder in fields["encoders"]:
+        if "dayfirst" in encoder:
+            encoder["order"] = {True: "day", False: "month", None: None}[encoder.pop("dayfirst")]
+            encoder["short_years"] = "-./"

@@ -8,10 +8,12 @@ import pandas as pd
 
 from regsearch.data.arrays import pick, read_arrays
 from regsearch.data.builtin import TARGET, read_builtin
+from regsearch.data.columns import spelling_of
 from regsearch.data.layout import Expected, Layout, Table
 from regsearch.data.names import counted, find_column, listed, loose
 from regsearch.data.tables import numbered, read_table, reading
 from regsearch.data.target import Task
+from regsearch.data.totals import without_totals
 from regsearch.errors import InputError
 from regsearch.spec.study import DataSpec
 
@@ -68,7 +70,8 @@ def open_source(spec: DataSpec) -> tuple[Rows, Rows | None, Roles]:
         rows = Rows(read_table(path, layout, expected))
         if rows.table.frame.empty:
             raise InputError("There are no rows under the header.")
-        return rows, None, _roles(spec, rows)
+        roles = _roles(spec, rows)
+        return Rows(without_totals(rows.table, roles.target, spelling_of(spec))), None, roles
 
 
 def open_test_arrays(path: Path) -> Rows:

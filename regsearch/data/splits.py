@@ -50,13 +50,6 @@ def fold_count(split: SplitSpec, rows: int, units: int, *, cross_validate: bool)
     return AUTO_FOLDS if cross_validate and noisy and units >= 2 * AUTO_FOLDS + 2 else 1
 
 
-def equal_rows(hashes: np.ndarray) -> np.ndarray:
-    """A number for each row, shared by rows that must stay on one side of a split."""
-    distinct, units = np.unique(hashes, return_inverse=True)
-    # Where most rows have a twin, new rows will have one too: that is no leak.
-    return units if 2 * len(distinct) >= len(hashes) else np.arange(len(hashes))
-
-
 def stratified_splits(
     y: np.ndarray, units: np.ndarray, split: SplitSpec, *, folds: int, seed: int, what: str = "row"
 ) -> Splits:

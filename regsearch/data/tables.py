@@ -128,7 +128,9 @@ def _read_workbook(path: Path, layout: Layout, expected: Expected) -> Table:
         if is_number.any() and frame[name][~is_number].str.lower().isin(MISSING_NUMBERS).all():
             frame[name] = stored[name].where(is_number).astype(float).convert_dtypes()
     others = [name for name in sheets if name != sheet and sheets[name]]
-    note = f"Read sheet {sheet!r}, not {listed(others)} (data.sheet names another)."
+    advice = expected.advice(" (data.sheet names another)")
+    note = f"Read sheet {sheet!r}, not {listed(others)}{advice}."
+
     return Table(frame, layout, (note, *table.notes) if others else table.notes)
 
 

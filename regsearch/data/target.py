@@ -63,12 +63,15 @@ def read_target(
             "data.task to classification."
         )
     notes: tuple[str, ...] = ()
-    if task is None:
-        task, notes = _infer_task(name, column.values[np.isfinite(column.values)], of_images)
+    known = column.values[np.isfinite(column.values)]
+    if task is None and column.unit and len(np.unique(known)) > 2:
+        task = "regression"
+    elif task is None:
+        task, notes = _infer_task(name, known, of_images)
     if task == "regression":
         return Target(name, task, column, notes)
-    known = cells.where(np.isfinite(column.values))
-    return Target(name, task, read_labels(known, spelling), notes)
+    labels = read_labels(cells.where(np.isfinite(column.values)), spelling)
+    return Target(name, task, labels, notes)
 
 
 def _infer_task(name: str, known: np.ndarray, of_images: bool) -> tuple[Task, tuple[str, ...]]:
@@ -80,11 +83,9 @@ def _infer_task(name: str, known: np.ndarray, of_images: bool) -> tuple[Task, tu
     consecutive = values[-1] - values[0] < 2 * len(values)
     balanced = counts.min() >= 5 and counts.max() <= 2 * counts.min()
     numbered = consecutive and values[0] in (0, 1) and np.median(counts) >= 3
-    if (_CLASS_NAME.search(name) and np.median(counts) >= 3) or (
-        of_images and numbered and balanced
-    ):
+    if of_images and numbered and balanced:
         return "classification", ()
-    if of_images and numbered:
+    if (_CLASS_NAME.search(name) and np.median(counts) >= 3) or (of_images and numbered):
         classes = True
     elif len(values) > MANY_CLASSES:
         classes = bool(numbered and balanced)
@@ -133,10 +134,11 @@ def find_classes(target: Target, rows: np.ndarray) -> dict[str, Label]:
     return dict(sorted(zip(keys, labels, strict=True), key=lambda pair: pair[1]))
 
 
-def class_numbers(labels: Labels, classes: dict[str, Label]) -> np.ndarray:
+def class_numbers(labels: Labels, classes: dict[str, Label], spelling: Spelling) -> np.ndarray:
     """Each row's place among the classes, or -1."""
-    places = {key: place for place, key in enumerate(classes)}
-    return np.array([places.get(key, -1) for key in labels.keys], np.int64)[labels.codes]
+    places = {spelling.fold(key): place for place, key in enumerate(classes)}
+    found = [places.get(spelling.fold(key), -1) for key in labels.keys]
+    return np.array(found, np.int64)[labels.codes]
 
 
 def read_like(target: Target, cells: pd.Series, spelling: Spelling) -> Target:

@@ -9,7 +9,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pydantic import BaseModel, ConfigDict
 
-from regsearch.data.names import quoted, tidy
+from regsearch.data.names import fold_case, quoted, tidy
+
+# Of a saved schema. 2 ignores case in every alphabet, reads a unit on either side of its number,
+# and records the form of two-digit years and what the training rows held.
+FORMAT = 2
 
 # In lower case. Among labels, `None`, `-` and `unknown` are often real answers.
 MISSING_LABELS = frozenset(
@@ -33,6 +37,8 @@ class Spelling(BaseModel):
 
     missing: tuple[str, ...] = ()
     match_case: bool = False
+    # The format of the schema that this belongs to: new cells are read as its training cells were.
+    format: int = FORMAT
 
     def key(self, label: str) -> str:
         """One form for all the ways of writing a label: `Yes ` and `yes`, or `1` and `1.0`."""
@@ -41,6 +47,10 @@ class Spelling(BaseModel):
             return whole[1] + whole[2]
         folded = label.casefold()
         return label if self.match_case and folded not in ("true", "false") else folded
+
+    def fold(self, key: str) -> str:
+        """One form for the keys that differ only in case: those of `Satıldı` and `SATILDI`."""
+        return key if self.match_case or self.format == 1 else fold_case(key)
 
     def is_missing(self, text: pd.Series) -> np.ndarray:
         """For cells that should be numbers or dates, already stripped."""
@@ -79,13 +89,18 @@ def read_labels(
     cells: pd.Series, spelling: Spelling, missing: frozenset[str] = MISSING_LABELS
 ) -> Labels:
     codes, distinct = pd.factorize(as_text(cells))
-    absent = {spelling.key(word) for word in spelling.missing}
+    absent = {spelling.fold(spelling.key(word)) for word in spelling.missing}
     written = distinct.tolist()
     keys = [spelling.key(label) for label in written]
-    keys = ["" if key in absent or key.lower() in missing else key for key in keys]
-    groups: dict[str, list[str]] = {key: [] for key in sorted(set(keys))}
+    # The most frequent spelling of a label gives its key.
+    usual: dict[str, str] = {}
+    spellings: dict[str, list[str]] = {}
     for position in np.argsort(-np.bincount(codes), kind="stable").tolist():
-        groups[keys[position]].append(tidy(written[position]))
+        key, folded = keys[position], spelling.fold(keys[position])
+        is_missing = folded in absent or key.lower() in missing
+        keys[position] = key = "" if is_missing else usual.setdefault(folded, key)
+        spellings.setdefault(key, []).append(tidy(written[position]))
+    groups = dict(sorted(spellings.items()))
     places = {key: place for place, key in enumerate(groups)}
     merged = np.array([places[key] for key in keys], np.int32)
     return Labels(merged[codes], list(groups), list(groups.values()))

@@ -1,13 +1,14 @@
 """Predictions from a study's saved models."""
 
-from collections.abc import Callable, Mapping
+import warnings
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 import torch
 
-from regsearch.errors import InputError
+from regsearch.errors import InputError, UnlikeTrainingWarning
 from regsearch.results.checkpoint import unpack
 from regsearch.results.folder import StudyFolder
 from regsearch.results.summary import Summary
@@ -17,6 +18,8 @@ from regsearch.stack.plain import PlainMLP
 
 if TYPE_CHECKING:
     import pandas as pd
+
+    from regsearch.data.unlike import Unlike
 
 # Rows go through a network in pieces that stay in the cache.
 PIECE_ROWS = 2048
@@ -41,6 +44,12 @@ def predict_plain(network: PlainMLP, x: Any) -> np.ndarray:
         output = network.network(network.scaler(rows.flatten(1))).double()
         pieces.append(predictions_of(network.target.restore(output), network.task))
     return torch.cat(pieces).numpy()
+
+
+def warn_unlike(unlike: Sequence["Unlike"]) -> None:
+    lines = ["Some cells are unlike training, so their rows' predictions may be far off."]
+    lines += [each.message for each in unlike]
+    warnings.warn("\n  ".join(lines), UnlikeTrainingWarning, stacklevel=4)
 
 
 class Predictor:
@@ -89,14 +98,25 @@ class Predictor:
 
         return partial(predict_rows, restore(spec, checkpoint), checkpoint)
 
-    def __call__(self, rows: Any) -> "pd.DataFrame":
+    def __call__(
+        self, rows: Any, on_unlike: Callable[[Sequence["Unlike"]], None] = warn_unlike
+    ) -> "pd.DataFrame":
+        """`attrs["unlike"]` of the result counts the cells that are unlike training, by column."""
+        x, unlike = self.schema.read(rows)
+        if unlike:
+            on_unlike(unlike)
+        frame = self._predict(x, getattr(rows, "index", None) if hasattr(rows, "columns") else None)
+        counts = frame.attrs["unlike"] = {}
+        for each in unlike:
+            counts[each.column] = counts.get(each.column, 0) + each.count
+        return frame
+
+    def _predict(self, x: Any, index: "pd.Index | None") -> "pd.DataFrame":
         import pandas as pd
 
-        x = self.schema.encode(rows)
         mean = np.zeros((x.shape[0], len(self.schema.classes) or 1))
         for weight, member in zip(self.weights, self.members, strict=True):
             mean += weight * member(x)
-        index = rows.index if isinstance(rows, pd.DataFrame) else None
         if self.schema.task == "regression":
             return pd.DataFrame({"prediction": mean[:, 0]}, index=index)
         classes = self.schema.classes

@@ -71,6 +71,7 @@ class DataSpec(Record):
     missing: Names = Field(default=(), description="More values that stand for no value.")
     decimal: Literal[".", ","] | None = Field(default=None, description="The decimal mark.")
     dayfirst: bool | None = Field(default=None, description="Whether 03/04/2020 is 3 April.")
+    yearfirst: bool = Field(default=False, description="Whether 21-04-03 is 3 April 2021.")
     match_case: bool = Field(default=False, description="Whether labels `a` and `A` differ.")
     encoding: str | None = Field(default=None, description="A text file's encoding: cp1252, say.")
     separator: Annotated[str, Field(pattern='^[^"\\r\\n]$')] | None = Field(

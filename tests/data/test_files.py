@@ -155,9 +155,9 @@ def test_a_file_that_is_not_what_its_suffix_says(name, load):
 
 
 def test_what_is_left_out_is_said(customers, load):
-    saved = "Report\n" + with_line(customers, 9, "30,1.5") + "Total,1,2,,,\n"
+    saved = "Report\n" + with_line(customers, 9, "30,1.5") + "Total,1800000,,,,\n\nSource: us\n"
     notes = "\n".join(load(saved).notes)
-    for said in ("header is line 2", "line 44: a title, footnote or total", "fewer cells"):
+    for said in ("header is line 2", "line 44: about the sum", "line 46: a title", "fewer cells"):
         assert said in notes
 
 
@@ -165,6 +165,8 @@ def test_too_much_for_memory(customers, load, monkeypatch):
     monkeypatch.setattr(limits, "memory", lambda: 100_000)
     with pytest.raises(InputError, match="most that can be read"):
         load(gzip.compress(b"1,2\n" * 10_000), "t.csv.gz")
-    frame = pd.DataFrame({"shop": [f"s{i % 90}" for i in range(900)], "y": ["a", "b"] * 450})
+    frame = pd.DataFrame(
+        {"shop": [f"s{i % 90}" for i in range(900)], "y": [*"aabbabb"] * 128 + [*"abab"]}
+    )
     with pytest.raises(InputError, match=r"900 rows of 90 features.*'shop'"):
         load(frame)

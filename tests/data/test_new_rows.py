@@ -117,7 +117,9 @@ def test_a_last_row_with_a_known_label_is_no_total_or_footnote(load, encode, las
     loaded = load(frame.assign(y=np.resize(["yes", "no"], 42)))
     start = "rating,a,b\npoor,1,2\npoor,2,1\n"
     assert len(encode(loaded, f"{start}{last}\n")) == 3
-    assert len(encode(loaded, f"{start}Total,3,3\n")) == 2
+    assert len(encode(loaded, f"{start}Total,3,3\n")) == 3
+    assert len(encode(loaded, f"{start}Rio de Janeiro,,\n")) == 3
+    assert len(encode(loaded, f"{start}Source: our records,,\n")) == 2
 
 
 def test_text_with_no_label_yet_is_no_footnote(load, encode):
@@ -129,7 +131,7 @@ def test_text_with_no_label_yet_is_no_footnote(load, encode):
 
 def test_a_class_called_na_is_one_in_the_test_file_too(load, tmp_path):
     frame = pd.DataFrame({"a": np.arange(40) * 1.5, "region": ["EU", "NA"] * 20})
-    (tmp_path / "later.csv").write_text("a,region\n1.5,NA\n2.5,EU\n3.5,NA\n4.5,?\n")
+    (tmp_path / "later.csv").write_text("a,region\n1.7,NA\n2.5,EU\n3.5,NA\n4.7,?\n")
     dataset = load(frame, categorical="region", test_path=tmp_path / "later.csv").dataset
     assert [dataset.classes[y] for y in dataset.y[dataset.test]] == ["NA", "EU", "NA"]
 

@@ -2,7 +2,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from regsearch.data.splits import equal_rows, fold_count, stratified_splits, time_splits
+from regsearch.data.splits import fold_count, stratified_splits, time_splits
 from regsearch.errors import InputError
 from regsearch.spec.study import SplitSpec
 
@@ -66,11 +66,10 @@ def test_automatic_folds():
         fold_count(SplitSpec(folds=30), 20, 20, cross_validate=True)
 
 
-def test_equal_rows_stay_together_unless_most_are_copies(customers, load):
+def test_equal_rows_stay_together(customers, load):
     doubled = pd.concat([customers, customers[:25]]).assign(id=range(65))
     dataset = load(doubled, target="churned").dataset
     assert not set(dataset.x[dataset.test, 1]) & set(dataset.x[dataset.development, 1])
-    assert len(set(equal_rows(np.arange(90) % 30))) == 90
 
 
 def test_rare_classes_stay_in_training(customers, load):

@@ -18,7 +18,7 @@ def table(y, name="y"):
         (np.arange(100) % 10, "y", "classification", True),
         (np.arange(260) % 26, "y", "classification", True),
         (np.repeat(range(3, 9), [3, 12, 50, 60, 20, 4]), "quality", "regression", True),
-        (np.repeat(range(3, 9), [3, 12, 50, 60, 20, 4]), "class", "classification", False),
+        (np.repeat(range(3, 9), [3, 12, 50, 60, 20, 4]), "class", "classification", True),
         (np.repeat(range(6), [90, 40, 20, 9, 4, 1]), "visits", "regression", True),
     ],
 )

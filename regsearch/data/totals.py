@@ -1,0 +1,140 @@
+"""Rows that sum up the others. They are told by their numbers, so in any language or place."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from itertools import islice
+
+import numpy as np
+import pandas as pd
+
+from regsearch.data.layout import Table
+from regsearch.data.names import listed, match_columns, quoted
+from regsearch.data.numbers import read_numbers
+from regsearch.data.units import split_amounts
+from regsearch.data.values import Spelling, as_text
+
+# A published total is rounded, or includes what no row does.
+TOLERANCE = 0.03
+# Fewer numbers than this add up to one of their own too easily.
+_FEW_ROWS = 5
+# Only so many columns are added up, so that a wide table is not read twice.
+_COLUMNS = 12
+
+
+def without_totals(table: Table, target: str, spelling: Spelling) -> Table:
+    frame = table.frame
+    if len(frame) <= _FEW_ROWS:
+        return table
+    columns = list(islice(_numeric_columns(frame, target, spelling), _COLUMNS))
+    if not columns:
+        return table
+    values = np.nan_to_num(np.column_stack(columns), nan=np.nan, posinf=np.nan, neginf=np.nan)
+    rows, notes = np.arange(len(frame)), []
+    with np.errstate(all="ignore"):
+        # A table may end with its sum and its mean, in either order.
+        for find, what in ((_subtotals, "sum"), (_mean, "mean"), (_total, "sum"), (_mean, "mean")):
+            found = rows[find(values[rows])]
+            if what == "mean":
+                found = found[[_has_own_word(frame, row) for row in found]] if len(found) else found
+            if len(found):
+                first = next((cell for cell in as_text(frame.iloc[found[0]]) if cell), "")
+                notes.append(
+                    f"Left out {frame.index.name} {listed(frame.index[found].tolist())}: about the "
+                    f"{what} of other rows ({quoted(first)})."
+                )
+                rows = np.setdiff1d(rows, found)
+    return replace(table, frame=frame.iloc[rows], notes=(*table.notes, *notes)) if notes else table
+
+
+def _numeric_columns(frame: pd.DataFrame, target: str, spelling: Spelling) -> Iterator[np.ndarray]:
+    """The target first, since a total under no other column still does harm there."""
+    first = match_columns([target], list(frame.columns)).values()
+    for name in dict.fromkeys([*first, *frame.columns]):
+        cells = frame[name]
+        sample = as_text(cells.iloc[:: max(1, len(cells) // 20)])
+        amounts = split_amounts(sample)
+        if cells.dtype.kind == "M" or 2 * (amounts.numbers != "").sum() <= len(sample):
+            continue
+        unit = str(pd.Series(amounts.units).mode()[0])
+        marks = ".," if sample.str.contains("[.,]").any() else "."
+        tried = [read_numbers(cells, marks[0], spelling, unit)]  # type: ignore[arg-type]
+        if marks[1:] and (not tried[0].proven or tried[0].unreadable.sum() > len(cells) / 10):
+            tried.append(read_numbers(cells, ",", spelling, unit))
+        best = min(tried, key=lambda numbers: numbers.unreadable.sum())
+        if np.isfinite(best.values).sum() > _FEW_ROWS:
+            yield best.values
+
+
+def _total(values: np.ndarray) -> list[int]:
+    """(rows, columns) -> the row that is the sum of all the others, if one is."""
+    filled = np.nan_to_num(values)
+    sizes = np.abs(filled)
+    rows, columns = sizes.argmax(axis=0), np.arange(values.shape[1])
+    largest, second = sizes[rows, columns], np.partition(sizes, -2, axis=0)[-2]
+    error = np.abs(filled.sum(axis=0) - 2 * filled[rows, columns]) / largest
+    # Where most rows are zero, one small count is often the sum of the rest.
+    dense = (sizes > 0).sum(axis=0) > max(_FEW_ROWS, len(values) / 4)
+    sums = dense & (error <= TOLERANCE)
+    for row in np.unique(rows[sums]).tolist():
+        own = sums & (rows == row)
+        at_an_end = row in (0, len(values) - 2, len(values) - 1)
+        # In one column alone, it could be the largest of a long tail, or a code such as 9999.
+        clear = (error < 1e-6) | (at_an_end & (largest > 3 * second))
+        if own.sum() > 1 or (own & clear).any():
+            return [row]
+    return []
+
+
+def _subtotals(values: np.ndarray) -> list[int]:
+    """The rows that each sum up their part, in a table made of such parts, and their own total."""
+    for column in np.nan_to_num(values).T:
+        if 2 * np.count_nonzero(column) < len(column) or len(np.unique(column[:200])) <= _FEW_ROWS:
+            continue
+        for rows in (np.arange(len(column)), np.arange(len(column))[::-1]):
+            # The grand total may stand at the other end from the subtotals.
+            for start in (0, 1):
+                ends = _ends_of_parts(column[rows[start:]])
+                left = rows[:start].tolist() + rows[start:][ends[-1] + 1 :].tolist() if ends else []
+                found = rows[start:][ends].tolist()
+                whole = len(left) == 1 and np.isclose(column[left[0]], column[found].sum(), 1e-4)
+                if len(ends) > 1 and (whole or not left):
+                    return sorted(found + left)
+    return []
+
+
+def _ends_of_parts(column: np.ndarray) -> list[int]:
+    """Each row that equals the sum of two or more since the last such row."""
+    sums, ends, start = np.cumsum(column), [], 0
+    # Row i is the sum of the rows from `start` if this equals the sum of those before `start`.
+    before = sums - 2 * column
+    while True:
+        base, rows = sums[start - 1] if start else 0.0, slice(start + 2, start + 100_000)
+        hits = np.flatnonzero(np.abs(before[rows] - base) < 1e-6 * np.abs(column[rows]))
+        if not len(hits):
+            return ends
+        ends.append(start + 2 + int(hits[0]))
+        start = ends[-1] + 1
+
+
+def _mean(values: np.ndarray) -> list[int]:
+    """A row at either end that is nearer to the mean of every column than chance would bring it."""
+    if len(values) <= _FEW_ROWS:
+        return []
+    for row in (len(values) - 1, 0):
+        others = np.delete(values, row, axis=0)
+        counts = np.isfinite(others).sum(axis=0)
+        mean = np.nansum(others, axis=0) / counts
+        spread = np.sqrt(np.nansum((others - mean) ** 2, axis=0) / counts)
+        distances = np.abs(values[row] - mean) / spread
+        distances = distances[np.isfinite(distances)]
+        if len(distances) and distances.max() < 0.5 and np.prod(3 * distances) < 1e-3:
+            return [row]
+    return []
+
+
+def _has_own_word(frame: pd.DataFrame, row: int) -> bool:
+    """Whether the row starts with a word that no other has, and that is not an ID such as C17."""
+    cells = as_text(frame.iloc[row])
+    name = (cells != "").idxmax()
+    is_word = any(map(str.isalpha, cells[name])) and not any(map(str.isdigit, cells[name]))
+    return is_word and (as_text(frame[name]) == cells[name]).sum() == 1

@@ -1,0 +1,93 @@
+"""Numbers with a unit before or after them: `74 bhp`, `650 000,00 zł`, `PLN 650`, `%12`."""
+
+import re
+import unicodedata
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from regsearch.data.names import fold_case, tidy
+
+# Any word may follow a number. Before one it must be a currency, or `store 12` would be a quantity.
+_CURRENCY_WORDS = (
+    "AED|ARS|AUD|BDT|BGN|BRL|CAD|CHF|CLP|CNY|COP|CZK|DKK|EGP|EUR|GBP|GHS|HKD|HUF|IDR|ILS|INR|ISK"
+    "|JPY|KES|KRW|KZT|LKR|MAD|MXN|MYR|NGN|NOK|NZD|PEN|PHP|PKR|PLN|QAR|RMB|RON|RSD|RUB|SAR|SEK|SGD"
+    r"|THB|TRY|TWD|UAH|USD|VND|ZAR|Fr|Ft|Kč|[Kk]r|K[Ss]h|lei|RM|Rp|Rs|S/|Tk|TL|zł|руб|грн"
+)
+_CURRENCY = rf"(?:[A-Z]{{0,3}}\p{{Sc}}|(?:{_CURRENCY_WORDS})\.?)"
+_AMOUNT = (
+    rf"^(?P<sign>[-+−–(]?)(?P<before>{_CURRENCY}|%)?\pZ*"
+    r"(?P<number>[-+−–(]?[.,]?\d(?:[\d.,'’\pZ]*\d)?(?:[eE][+-]?\d+)?\)?)(?:[.,][-–])?\pZ*"
+    r"(?P<after>[^\d\pZ.,+\-−–)]\D{0,19}?(?:m[23]|t[23]|/100 ?km)??|m[23]|/ ?\d{1,3})??"
+    r"(?P<close>\)?)$"
+)
+_SAME = {"usd": "$", "us$": "$", "eur": "€", "gbp": "£", "inr": "₹", "pln": "zł", "％": "%"}
+
+_NUMBER = r"\d+(?:[.,\pZ]\d{3})*(?:[.,]\d+)?"
+# With # for each number: `#`, `<# mg`, `$#M`, `#h #m`, `#'#`.
+_AMOUNT_SHAPE = (
+    rf"[<>≤≥~≈±=%+\-( ]*(?:{_CURRENCY} ?)?"
+    r"(?:#[^#]{0,20}|(?:# ?[\pL'′°]{1,8}[., ]*){2,4}[\"″]?|#['′h] ?#[\"″]?)"
+)
+# Quarters and seasons start with their year, and a range is the name of a bin.
+_PERIOD_OR_RANGE = r"^(?:19|20)\d\d\D|\d ?\pL{0,3} ?(?:[-–]|to) ?\D?\d"
+# Addresses and codes have more shapes than this.
+_FEW_SHAPES = 8
+
+
+@dataclass(frozen=True)
+class Amounts:
+    """For each cell: its number as written, and its unit. Both are '' where it holds no number."""
+
+    numbers: pd.Series
+    units: np.ndarray
+    # The units as `unit_key` gives them.
+    keys: np.ndarray
+
+
+def split_amounts(text: pd.Series) -> Amounts:
+    codes, distinct = pd.factorize(text)
+    found = pc.extract_regex(pa.array(distinct, pa.string()), _AMOUNT)
+    sign, before, number, after, close = (
+        part.fill_null("").to_pandas() for part in found.flatten()
+    )
+    # In `5 (net)` the bracket belongs to the unit, and in `(5 kg)` to the number.
+    inside = after.str.contains("(", regex=False)
+    after, close = after.mask(inside, after + close), close.mask(inside, "")
+    places, units = pd.factorize((before + " " + after).str.strip())
+    keys = np.array([unit_key(unit) for unit in units], object)
+    return Amounts(
+        (sign + number + close).take(codes).set_axis(text.index),
+        units.to_numpy(object)[places[codes]],
+        keys[places[codes]],
+    )
+
+
+def unit_key(unit: str) -> str:
+    """One form for the ways of writing a unit: `kg` and `KG`, `day` and `days`, `€` and `EUR`."""
+    words = unicodedata.normalize("NFKC", tidy(unit)).replace(".", " ").split()
+    key = " ".join(dict.fromkeys(_SAME.get(word, word) for word in map(fold_case, words)))
+    # Mega is not milli.
+    mega = re.fullmatch("M(?:|W|Wh|J|V|Hz|Pa)", unit)
+    return unit if mega else re.sub(r"(?<=[a-z]{2})s$", "", key)
+
+
+def is_currency(unit: str) -> bool:
+    return bool(pc.match_substring_regex(unit, f"(?i)^{_CURRENCY}$").as_py())
+
+
+def amount_shapes(text: pd.Series) -> np.ndarray:
+    """Each cell with # for its numbers, if it is an amount in one of the commonest few; or ''."""
+    codes, distinct = pd.factorize(text)
+    cells = pa.array(distinct, pa.string())
+    shapes = pc.replace_substring_regex(cells, _NUMBER, "#")
+    is_amount = pc.and_not(
+        pc.match_substring_regex(shapes, f"^{_AMOUNT_SHAPE}$"),
+        pc.match_substring_regex(cells, f"#|{_PERIOD_OR_RANGE}"),
+    )
+    found = pc.if_else(is_amount, shapes, "").to_pandas().take(codes)
+    common = found[found != ""].value_counts().index[:_FEW_SHAPES]
+    return found.where(found.isin(common), "").to_numpy(object)

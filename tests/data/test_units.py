@@ -1,0 +1,186 @@
+"""Numbers with units, case in other alphabets, two-digit years and rows of totals."""
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from regsearch.errors import InputError
+
+SIZES = np.arange(5, 45) * 7
+DAYS = pd.date_range("2021-03-01", periods=60, freq="5D")
+
+
+@pytest.mark.parametrize(
+    "form",
+    [
+        *("{} 000,00 zł", "{} 000,- Kč", "PLN {} 000", "Rs. {},000", "₺{}.000,00", "{}000kg"),
+        *("{}000 m2", "{}000 l/100km", "${}000/hr", "{}000 кг", "{}000円", "{}000 (net)"),
+    ],
+)
+@pytest.mark.parametrize("distinct", [4, 40])
+def test_numbers_whatever_the_unit(form, distinct, column):
+    x, loaded = column([form.format(size) for size in SIZES[:distinct]])
+    assert x[:, 0].tolist() == (SIZES[:distinct] * 1000).tolist()
+    new = loaded.schema.encode(pd.DataFrame({"v": [form.format(999), "12"], "other": 7}))
+    assert new[:, 0].tolist() == [999_000, 12]
+
+
+@pytest.mark.parametrize(
+    ("cells", "values"),
+    [
+        (["%12", "% 7,5", "-%3"], [0.12, 0.075, -0.03]),
+        (["12%", "0.2", "35%", "0"], [0.12, 0.2, 0.35, 0]),
+        (["$5", "7", "9 USD"], [5, 7, 9]),
+        (["1 day", "2 days", "30 DAYS"], [1, 2, 30]),
+        ([" bhp", "0", "null bhp", *(f"{n} bhp" for n in SIZES)], [np.nan, 0, np.nan, *SIZES]),
+    ],
+)
+def test_one_unit_written_in_several_ways(cells, values, column):
+    np.testing.assert_allclose(column(cells)[0][:, 0], values, rtol=1e-6)
+
+
+@pytest.mark.parametrize(
+    "cells",
+    [
+        ["12%", "12", "30%"],
+        ["$5", "¥750"],
+        ["5 zł", "7 EUR", "9 zł"],
+        ["5%", "$10"],
+        [f"{i} {'kg' if i % 2 else 'lb'}" for i in range(1, 16)],
+        [f"{i}{' kg' if i % 2 else ''}" for i in range(1, 41)],
+        [f"{i // 9 + 1}h {i + 1}m" if i % 5 else f"{i + 1}m" for i in range(40)],
+        [f"{i + 1}{'M' if i % 3 else 'k'}" for i in range(40)],
+        [f"{5 + i % 2}'{i // 2}\"" if i else "6'" for i in range(24)],
+    ],
+)
+def test_several_units_are_refused_with_a_line_of_each(cells, column):
+    with pytest.raises(InputError, match=r"'v'.* one unit: line \d+ has .* and line \d+ has"):
+        column(cells)
+    column(cells, categorical="v")
+
+
+@pytest.mark.parametrize(
+    "cells",
+    [
+        [f"store {i}" for i in range(14)],
+        [f"{2015 + i // 4}Q{i % 4 + 1}" for i in range(14)],
+        [f"{5 * i}-{5 * i + 4} years" for i in range(14)],
+        ["2D", "3D", "4D"],
+        ["36 months", "60 months"],
+        ["1Story", "2Story", "1.5Fin", "SLvl"],
+    ],
+)
+def test_names_with_a_number_in_them_stay_labels(cells, column):
+    assert column(cells * 4)[1].schema.encoders[0].kind == "category"
+
+
+def test_ticket_numbers_are_an_id(column):
+    cells = [
+        f"{'' if i % 4 else ('PC ', 'A/5 ', 'SOTON ')[i % 3]}{1000 + 37 * i}" for i in range(60)
+    ]
+    assert column(cells)[0].shape[1] == 0
+
+
+def test_a_target_with_a_unit_is_a_quantity(load):
+    prices = np.resize([250, 300, 450, 650], 40)
+    dataset = load(pd.DataFrame({"x": SIZES, "y": [f"{p} 000,00 zł" for p in prices]})).dataset
+    assert (dataset.task, dataset.y.tolist()) == ("regression", (prices * 1000).tolist())
+
+
+@pytest.mark.parametrize(
+    ("usual", "capitals"),
+    [
+        (["Satıldı", "Bekliyor", "İade"], ["SATILDI", "BEKLİYOR", "İADE"]),
+        (["Αθήνα", "Βόλος", "Πάτρα"], ["ΑΘΗΝΑ", "ΒΟΛΟΣ", "ΠΑΤΡΑ"]),
+    ],
+)
+def test_case_is_ignored_in_every_alphabet(usual, capitals, load, column):
+    frame = pd.DataFrame({"x": SIZES[:36], usual[0]: (usual * 2 + capitals) * 4})
+    assert sorted(load(frame, target=capitals[0]).schema.classes) == sorted(usual)
+    assert len(load(frame, match_case=True).schema.classes) == 6
+
+    x, loaded = column(usual)
+    new, unlike = loaded.schema.read(pd.DataFrame({"v": capitals, "other": 10}))
+    assert new[:, :3].tolist() == x.tolist() and not unlike
+
+    texts = pd.DataFrame({"text": [f"{usual[i % 3]} {i}" for i in range(40)], "y": ["a", "b"] * 20})
+    schema = load(texts, text="text").schema
+    assert (schema.encode(np.array(capitals)) != schema.encode(np.array(usual))).nnz == 0
+
+
+@pytest.mark.parametrize("form", ["%y-%m-%d", "%d-%m-%y", "%y/%m/%d", "%d.%m.%y"])
+def test_every_day_of_a_month_shows_where_the_year_is(form, column):
+    x, loaded = column(DAYS.strftime(form))
+    assert x[:, 0].tolist() == list(range(0, 300, 5))
+    alone = pd.DataFrame({"v": [DAYS[7].strftime(form)], "other": 7})
+    assert loaded.schema.encode(alone)[0, 0] == 35
+
+
+def test_a_year_that_could_be_at_either_end_is_never_guessed(column):
+    cells = ["21-04-03", "22-05-04", "21-04-09"]
+    with pytest.raises(InputError, match=r"'21-04-03'.*data\.yearfirst"):
+        column(cells)
+    assert column(cells, yearfirst=True)[0][2, 0] == 6
+    assert column(cells, dayfirst=True)[0][2, 0] == 2192
+    for form in ("%Y-%m-%d", "%d/%m/%Y", "%d-%m-%Y", "%d/%m/%y"):
+        schema = column(DAYS.strftime(form))[1].schema
+        with pytest.raises(InputError, match=r"'21-04-03'.*one way only"):
+            schema.encode(pd.DataFrame({"v": ["21-04-03"], "other": 7}))
+
+
+@pytest.mark.parametrize("form", ["%d/%m/%Y", "%m/%d/%y", "%d.%m.%Y"])
+def test_new_dates_in_another_form_are_read_if_the_column_shows_it(form, column):
+    x, loaded = column(DAYS.strftime("%Y-%m-%d"))
+    new = loaded.schema.encode(pd.DataFrame({"v": DAYS.strftime(form), "other": 7}))
+    np.testing.assert_array_equal(new[:, :-1], x)
+
+
+@pytest.fixture
+def regions():
+    generator = np.random.default_rng(0)
+    people = generator.integers(1_000, 90_000, 40)
+    return pd.DataFrame(
+        {
+            "region": [f"r{i}" for i in range(40)],
+            "people": people,
+            "rate": generator.random(40).round(2),
+            "cases": people // generator.integers(50, 90, 40),
+        }
+    )
+
+
+def summed(frame, word, how="sum", factor=1.0):
+    row = {name: round(frame[name].agg(how) * factor) for name in ("people", "cases")}
+    return pd.DataFrame([{"region": word, "rate": round(frame.rate.mean(), 3)} | row])
+
+
+@pytest.mark.parametrize(
+    "arranged",
+    [
+        lambda f: [summed(f, "Cały kraj"), f],
+        lambda f: [f[:17], summed(f, "전국", factor=1.02), f[17:]],
+        lambda f: [f, summed(f, "").assign(people=None, rate=None)],
+        lambda f: [f, summed(f, "Toplam"), summed(f, "Ortalama", "mean")],
+        lambda f: [f[:15], summed(f[:15], "Nord"), f[15:], summed(f[15:], "Sud"), summed(f, "Tot")],
+        lambda f: [summed(f, "All"), summed(f[:9], "A"), f[:9], summed(f[9:], "B"), f[9:]],
+    ],
+)
+def test_totals_are_left_out_wherever_they_stand(arranged, regions, load):
+    loaded = load(pd.concat(arranged(regions))[regions.columns])
+    assert loaded.dataset.fingerprint == load(regions).dataset.fingerprint
+    assert any("of other rows" in note for note in loaded.notes)
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_ordinary_rows_are_no_totals(seed, load):
+    generator = np.random.default_rng(seed)
+    frame = pd.DataFrame(
+        {
+            "name": [chr(97 + i % 26) * (2 + i // 26) for i in range(40)],
+            "rare": generator.poisson(0.2, 40),
+            "signed": generator.normal(size=40).round(1),
+            "small": generator.integers(1, 9, 40),
+            "y": generator.lognormal(0, 2, 40).round(2),
+        }
+    )
+    assert len(load(frame).dataset.y) == 40
