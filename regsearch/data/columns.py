@@ -6,6 +6,7 @@ from typing import Literal
 import numpy as np
 import pandas as pd
 
+from regsearch.data.column_units import FEW_NUMBERS, MISTAKES, find_unit, refuse_amounts
 from regsearch.data.dates import (
     ORDERS,
     Dates,
@@ -16,17 +17,12 @@ from regsearch.data.dates import (
     read_dates,
     short_year_marks,
 )
-from regsearch.data.names import is_id_name, quoted
+from regsearch.data.names import is_id_name
 from regsearch.data.numbers import Mark, Numbers, read_numbers
-from regsearch.data.units import Amounts, amount_shapes, is_currency, split_amounts
 from regsearch.data.values import Labels, Spelling, as_text, first_cell, read_labels
 from regsearch.errors import InputError
 from regsearch.spec.study import DataSpec
 
-# With no more than this share of other cells, a column is numbers or dates with mistakes in it.
-MISTAKES = 0.1
-# Up to this many different numbers beside a recurring word are labels: 1, 2, 3, `4+`.
-FEW_NUMBERS = 10
 _SAMPLE = 1000
 
 
@@ -96,7 +92,7 @@ class _Reader:
         if is_typed_date(cells):
             return Quantities("date", read_dates(cells, None, self.spelling).values)
         mark, numbers = self._numbers(cells, "")
-        unit = "" if numbers.plain else self._unit(cells, forced)
+        unit = "" if numbers.plain else find_unit(cells, self.spelling, forced=forced)
         if unit:
             mark, numbers = self._numbers(cells, unit)
         if not numbers.unreadable.any() or forced:
@@ -110,55 +106,8 @@ class _Reader:
             clock = read_clock(cells, self.spelling)
             _refuse_mistakes(cells, clock, "times of day")
             return Quantities("time of day", clock.values)
-        self._refuse_amounts(cells)
+        refuse_amounts(cells, self.spelling)
         return read_labels(cells, self.spelling)
-
-    def _unit(self, cells: pd.Series, forced: bool) -> str:
-        """The one unit that the column's numbers are in; '' if they have none, or several."""
-        text = as_text(cells)
-        missing = self.spelling.is_missing(text)
-        amounts = split_amounts(text.mask(missing, ""))
-        has_number, has_unit = (amounts.numbers != "").to_numpy(), amounts.keys != ""
-        if not has_unit.any() or not (forced or 2 * has_number.sum() > (~missing).sum()):
-            return ""
-        usual = amounts.keys == pd.Series(amounts.keys[has_unit]).mode()[0]
-        unit = str(pd.Series(amounts.units[usual]).mode()[0])
-        # Zero is zero in any unit.
-        bare = amounts.numbers.str.contains("[1-9]").to_numpy() & ~has_unit
-        others = has_unit & ~usual
-        if unit == "%" or is_currency(unit):
-            clashing = [key for key in set(amounts.keys[others]) if key == "%" or is_currency(key)]
-            clash = np.isin(amounts.keys, clashing)
-            if unit == "%" and bare.any() and not _are_shares(amounts, bare, usual):
-                clash |= bare
-            if clash.any():
-                raise _mixed_units(cells, usual, clash)
-            return unit if forced or not others.any() else ""
-        if forced:
-            return unit if usual.sum() > bare.sum() else ""
-        if others.any() or bare.any():
-            return ""
-        distinct = amounts.numbers[has_number].nunique()
-        # A few values such as 2D and 3D, or a few beside words, are names.
-        is_name = len(unit) == 1 and unit.isascii() and not text[usual].str.contains(" ").any()
-        few_will_do = not is_name and (has_number | missing).all()
-        return unit if distinct > (2 if few_will_do else FEW_NUMBERS) else ""
-
-    def _refuse_amounts(self, cells: pd.Series) -> None:
-        """Many different amounts, such as `2h 50m` or `19M`, must never train as labels."""
-        text = as_text(cells)
-        shapes = amount_shapes(text)
-        is_amount, present = shapes != "", ~self.spelling.is_missing(text)
-        few = text[is_amount].nunique() <= FEW_NUMBERS
-        if few or 2 * is_amount.sum() <= present.sum() or is_id_name(cells.name):
-            return
-        # Ticket numbers, some with letters before them: such a column is left out as an ID.
-        unique = 2 * text[present].nunique() > present.sum() + FEW_NUMBERS
-        if unique and (is_amount & (shapes != "#")).sum() <= MISTAKES * present.sum():
-            return
-        usual = shapes == pd.Series(shapes[is_amount]).mode()[0]
-        others = is_amount & ~usual if (is_amount & ~usual).any() else present & ~usual
-        raise _mixed_units(cells, usual, others)
 
     def _numbers(self, cells: pd.Series, unit: str) -> tuple[Mark, Numbers]:
         mark = self.spec.decimal or "."
@@ -288,25 +237,6 @@ class _Reader:
 def _shows_order(cells: pd.Series, dates: Dates, order: Order, spelling: Spelling) -> bool:
     other = read_dates(cells, "month" if order == "day" else "day", spelling)
     return not np.array_equal(dates.values, other.values, equal_nan=True)
-
-
-def _are_shares(amounts: Amounts, bare: np.ndarray, percent: np.ndarray) -> bool:
-    """Whether the bare numbers are to the percentages as 0.12 is to 12%."""
-    sizes = pd.to_numeric(amounts.numbers.str.replace(",", "."), errors="coerce").abs()
-    ratio = 100 * sizes[bare].median() / max(sizes[percent].median(), 1e-9)
-    return bool((sizes[bare] < 1).all() and 0.2 < ratio < 5)
-
-
-def _mixed_units(cells: pd.Series, usual: np.ndarray, others: np.ndarray) -> InputError:
-    examples = [
-        f"{cells.index.name} {cells.index[row]} has {quoted(str(cells.iloc[row]).strip())}"
-        for row in sorted(int(mask.argmax()) for mask in (usual, others) if mask.any())
-    ]
-    return InputError(
-        f"Column {cells.name!r} holds numbers, but not in one unit: {' and '.join(examples)}. "
-        "Write each as one number in the same unit, or list the column under data.categorical or "
-        "data.drop, or a word for no value under data.missing."
-    )
 
 
 def _mostly_readable(dates: Dates) -> bool:

@@ -185,4 +185,6 @@ def case_notes(name: str, column: Labels) -> tuple[str, ...]:
                 f"In column {name!r}, labels such as {listed(forms, 3)} count as one "
                 "(data.match_case keeps them apart).",
             )
+        if key and len({form.rstrip(".") for form in forms}) < len(forms):
+            return (f"In column {name!r}, labels such as {listed(forms, 3)} count as one.",)
     return ()

@@ -93,7 +93,8 @@ def load_data(spec: DataSpec, *, seed: int, cross_validate: bool) -> LoadedData:
         dataset, test_notes = add_test_rows(
             dataset, test_rows, schema, examples, classes, roles, spec
         )
-    copies, copy_notes = dataset.test[:0], []
+    copies = dataset.test[:0]
+    copy_notes: list[str] = []
     dataset, unseen_notes = _without_unseen_classes(dataset)
     if apart or roles.group or roles.time:
         with reading(spec.path) if spec.path else nullcontext():

@@ -70,7 +70,8 @@ def without_copies_of_training(
     y = dataset.y if dataset.y.ndim == 1 else dataset.y.argmax(axis=1)
     columns, rich = _columns(dataset), dataset.kind != "table"
     known, test = dataset.development, dataset.test
-    copied, notes = np.zeros(len(test), bool), []
+    copied = np.zeros(len(test), bool)
+    notes: list[str] = []
     if test_apart:
         copied, notes = _in_both_files(list(columns.values()), y, known, test, rich)
     if not grouped and time is None:

@@ -9,7 +9,7 @@ import pandas as pd
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from regsearch.data.arrays import as_images, brightest
-from regsearch.data.encoders import Category, Date, Number
+from regsearch.data.encoders import Category, Date, Encoder, Number
 from regsearch.data.layout import Layout
 from regsearch.data.limits import check_table
 from regsearch.data.names import listed, match_columns
@@ -105,7 +105,7 @@ class Schema(BaseModel):
                 unlike = self.seen_words.unlike_empty(cells, empty, "without a known word")
             return x, unlike
 
-        def read(encoder: Number | Date | Category) -> Any:
+        def read(encoder: Encoder) -> Any:
             cells = frame[found[encoder.name]].rename(encoder.name)
             values = encoder.read(cells, self.spelling)
             unlike.extend(encoder.unlike(cells, values, self.spelling))

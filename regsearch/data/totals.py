@@ -104,7 +104,8 @@ def _subtotals(values: np.ndarray) -> list[int]:
 
 def _ends_of_parts(column: np.ndarray) -> list[int]:
     """Each row that equals the sum of two or more since the last such row."""
-    sums, ends, start = np.cumsum(column), [], 0
+    sums, start = np.cumsum(column), 0
+    ends: list[int] = []
     # Row i is the sum of the rows from `start` if this equals the sum of those before `start`.
     before = sums - 2 * column
     while True:

@@ -25,6 +25,7 @@ MISSING_NUMBERS = MISSING_LABELS | {
     *(".", "..", "...", "…", "??", "#div/0!", "#value!", "#ref!", "#num!", "#null!", "#name?"),
     "#nv",
 }
+_FULL_WIDTH = {code + 0xFEE0: code for code in range(ord("!"), ord("~") + 1)}
 _WHOLE_NUMBER = re.compile(r"\+?(-?)0*(\d+)(?:[.,]0{1,2})?")
 # A comma before three digits may stand between thousands.
 _FRACTION = re.compile(r"(-?\d+)(?:\.|,(?!\d{3}$))(\d*[1-9])0*")
@@ -49,8 +50,12 @@ class Spelling(BaseModel):
         return label if self.match_case and folded not in ("true", "false") else folded
 
     def fold(self, key: str) -> str:
-        """One form for the keys that differ only in case: those of `Satıldı` and `SATILDI`."""
-        return key if self.match_case or self.format == 1 else fold_case(key)
+        """One form for the keys of `Satıldı` and `SATILDI`, or of `flat`, `flat.` and `ｆｌａｔ`."""
+        if self.format == 1:
+            return key
+        key = key if key.isascii() else key.translate(_FULL_WIDTH)
+        key = key[:-1] if key.endswith(".") and key[-2:-1].isalpha() else key
+        return key if self.match_case else fold_case(key)
 
     def is_missing(self, text: pd.Series) -> np.ndarray:
         """For cells that should be numbers or dates, already stripped."""

@@ -67,7 +67,8 @@ def worth_section(summary: Summary) -> Section | None:
 def _over(comparison: Comparison) -> str:
     if comparison.over == "seeds":
         return "seeds only, which leaves out the noise of the test rows"
-    rows = "test rows" if comparison.over == "rows" else "test set's groups or spans of time"
+    blocks = "test set's sets of equal rows, groups or spans of time"
+    rows = "test rows" if comparison.over == "rows" else blocks
     if comparison.seeds == 1:
         return f"a paired bootstrap of the {rows} on one seed, which leaves out training's noise"
     return f"a paired bootstrap of the {'seeds and the ' * bool(comparison.seeds)}{rows}"

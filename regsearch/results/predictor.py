@@ -106,9 +106,10 @@ class Predictor:
         if unlike:
             on_unlike(unlike)
         frame = self._predict(x, getattr(rows, "index", None) if hasattr(rows, "columns") else None)
-        counts = frame.attrs["unlike"] = {}
+        counts: dict[str, int] = {}
         for each in unlike:
             counts[each.column] = counts.get(each.column, 0) + each.count
+        frame.attrs["unlike"] = counts
         return frame
 
     def _predict(self, x: Any, index: "pd.Index | None") -> "pd.DataFrame":

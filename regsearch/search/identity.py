@@ -104,6 +104,8 @@ def claim(plan: Plan, *, say: Callable[[str], None]) -> str:
     if is_format_1 := "columns" not in before:
         before = _from_format_1(plan, before)
     changes = list(_changes(before, now))
+    if is_format_1 and plan.data and plan.data.copied_test_rows:
+        changes.append("data: the earlier regsearch counted training rows among the test rows")
     ended = [trial for trial in read_trials(folder.journal) if trial.finished]
     failed = sum(trial.state == "failed" for trial in ended)
     scored = folder.best.exists() or any(

@@ -58,6 +58,7 @@ SAVED = {
     "code fence": lambda f: f"```csv\n{text(f)}```\n",
     "padded names": lambda f: text(f.rename(columns=lambda name: f" {name.upper()} ")),
     "padded labels": lambda f: text(f).replace("yes\n", "YES  \n", 3).replace("New", " new", 2),
+    "typed labels": lambda f: text(f).replace("York", "York.", 1).replace("New", "Ｎｅｗ", 2),
     "question marks": lambda f: text(f.replace("", "?")),
     "spreadsheet errors": lambda f: text(f.replace("", "#DIV/0!")),
     "index": lambda f: f.to_csv(),

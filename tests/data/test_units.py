@@ -46,6 +46,7 @@ def test_one_unit_written_in_several_ways(cells, values, column):
         ["$5", "¥750"],
         ["5 zł", "7 EUR", "9 zł"],
         ["5%", "$10"],
+        ["250 g", "500 g", "1 kg", "2 kg"],
         [f"{i} {'kg' if i % 2 else 'lb'}" for i in range(1, 16)],
         [f"{i}{' kg' if i % 2 else ''}" for i in range(1, 41)],
         [f"{i // 9 + 1}h {i + 1}m" if i % 5 else f"{i + 1}m" for i in range(40)],

@@ -113,6 +113,14 @@ def test_other_test_rows_and_an_unused_column_are_no_change(tmp_path):
     assert claim(plan_of(tmp_path, rows[:60], test_path=test), say=print) == study_id
 
 
+def test_a_format_1_study_that_was_tested_on_training_rows_is_refused(tmp_path):
+    table()[:20].to_csv(tmp_path / "test.csv", index=False)
+    plan = plan_of(tmp_path, table(), test_path=tmp_path / "test.csv")
+    begin(plan, format_1=True)
+    with pytest.raises(InputError, match="counted training rows among the test rows"):
+        claim(plan, say=print)
+
+
 def test_a_format_1_study_whose_rows_are_now_split_otherwise_says_why(tmp_path):
     plan = plan_of(tmp_path, table())
     begin(plan, format_1=True)
