@@ -160,6 +160,8 @@ def _irregular_body(
     # In a file of one column, a blank line is how a missing value is written.
     blank = expected.every_row and width == 1
     every = _rows(text.rstrip(b"\r\n") if blank else text, separator, blank=blank)
+    # Elsewhere a row has separators, so a line of spaces is none.
+    every = (r for r in every if width == 1 or len(r[1]) > 1 or r[1][0].strip())
     rows = (r for r in every if r[0] > header[0] and r[0] not in skip_lines)
     line_breaks = False
     while batch := list(islice(rows, _BATCH_ROWS)):

@@ -25,6 +25,7 @@ from regsearch.errors import InputError
 LARGEST = 1e15
 # In days.
 CYCLES = {"year": 365.2425, "week": 7.0, "day": 1.0}
+_SERIAL_1970 = 25569
 
 
 class Encoder(BaseModel):
@@ -139,6 +140,12 @@ class Date(Encoder):
             expected = f"dates{order}, that can be read one way only. 2024-12-31 is always read"
         else:
             dates, expected = read_clock(cells, spelling), "times of day, such as 18:30"
+        if dates.unreadable.any() and self.kind == "date":
+            # A spreadsheet that has lost a column's format shows days since 30 December 1899.
+            serial = read_numbers(cells, ".", spelling)
+            days = serial.values - _SERIAL_1970
+            if not serial.unreadable.any() and not ((days < 0) | (days > 130 * 365)).any():
+                return days
         if dates.unreadable.any():
             raise InputError(f"{first_cell(cells, dates.unreadable)}, which must hold {expected}.")
         return dates.values

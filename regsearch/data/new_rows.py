@@ -17,9 +17,12 @@ from regsearch.data.layout import Expected, Layout, Table
 from regsearch.data.names import loose
 from regsearch.data.schema import Schema
 from regsearch.data.tables import PARQUET, WORKBOOKS, read_table, reading
+from regsearch.data.totals import find_totals
 from regsearch.errors import InputError
 from regsearch.files import is_standard_output, write_output
 
+# Longer files come from programs, which add no totals.
+_SPREADSHEET_ROWS = 100_000
 # A spreadsheet runs a cell that starts with one of these as a formula.
 _FORMULA = r"^(?:[\t\r]|\s*[=+\-@＝＋－＠])"
 _SIGNED_NUMBER = r"^ *[+-](?:\d[\d.,]*|[.,]\d+)(?:[eE][+-]?\d+)?%? *$"
@@ -30,7 +33,7 @@ def read_new_rows(
 ) -> pd.DataFrame | np.ndarray:
     """Rows for `Schema.encode`, with cells as they were written and indexed by line number.
 
-    `say` is told of each line that is not a row, and of a guessed encoding.
+    `say` is told of each line that is not a row, of totals, and of a guessed encoding.
     """
     if path.suffix.lower() in (".npz", ".npy"):
         arrays = read_arrays(path)
@@ -41,6 +44,9 @@ def read_new_rows(
     table = read_table_like(path, schema, every_row=True, encoding=encoding)
     for note in table.notes:
         say(note)
+    if len(table.frame) <= _SPREADSHEET_ROWS:
+        for total in find_totals(table.frame, schema.target, schema.spelling):
+            say(f"Predicted like any other row, {total}.")
     return table.frame
 
 

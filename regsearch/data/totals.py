@@ -22,14 +22,22 @@ _COLUMNS = 12
 
 
 def without_totals(table: Table, target: str, spelling: Spelling) -> Table:
-    frame = table.frame
-    if len(frame) <= _FEW_ROWS:
+    totals = find_totals(table.frame, target, spelling)
+    if not totals:
         return table
+    frame = table.frame.drop(index=[line for lines in totals.values() for line in lines])
+    return replace(table, frame=frame, notes=(*table.notes, *(f"Left out {t}." for t in totals)))
+
+
+def find_totals(frame: pd.DataFrame, target: str, spelling: Spelling) -> dict[str, list[int]]:
+    """What each kind of total is, in words, and its lines."""
+    if len(frame) <= _FEW_ROWS:
+        return {}
     columns = list(islice(_numeric_columns(frame, target, spelling), _COLUMNS))
     if not columns:
-        return table
+        return {}
     values = np.nan_to_num(np.column_stack(columns), nan=np.nan, posinf=np.nan, neginf=np.nan)
-    rows, notes = np.arange(len(frame)), []
+    rows, totals = np.arange(len(frame)), {}
     with np.errstate(all="ignore"):
         # A table may end with its sum and its mean, in either order.
         for find, what in ((_subtotals, "sum"), (_mean, "mean"), (_total, "sum"), (_mean, "mean")):
@@ -38,12 +46,11 @@ def without_totals(table: Table, target: str, spelling: Spelling) -> Table:
                 found = found[[_has_own_word(frame, row) for row in found]] if len(found) else found
             if len(found):
                 first = next((cell for cell in as_text(frame.iloc[found[0]]) if cell), "")
-                notes.append(
-                    f"Left out {frame.index.name} {listed(frame.index[found].tolist())}: about the "
-                    f"{what} of other rows ({quoted(first)})."
-                )
+                lines = frame.index[found].tolist()
+                where = f"{frame.index.name} {listed(lines)}"
+                totals[f"{where}: about the {what} of other rows ({quoted(first)})"] = lines
                 rows = np.setdiff1d(rows, found)
-    return replace(table, frame=frame.iloc[rows], notes=(*table.notes, *notes)) if notes else table
+    return totals
 
 
 def _numeric_columns(frame: pd.DataFrame, target: str, spelling: Spelling) -> Iterator[np.ndarray]:

@@ -50,7 +50,7 @@ class Spelling(BaseModel):
         return label if self.match_case and folded not in ("true", "false") else folded
 
     def fold(self, key: str) -> str:
-        """One form for the keys of `Satıldı` and `SATILDI`, or of `flat`, `flat.` and `ｆｌａｔ`."""
+        """One form for the keys of `Satıldı` and `SATILDI`, or of `flat.` and `ｆｌａｔ`."""
         if self.format == 1:
             return key
         key = key if key.isascii() else key.translate(_FULL_WIDTH)

@@ -100,6 +100,18 @@ def test_a_blank_line_in_a_file_of_one_column_is_a_row(load, tmp_path):
     np.testing.assert_equal(x[:, 0], [np.nan, 30, np.nan, 40])
 
 
+def test_a_sheet_saved_again_gives_the_same_rows_and_its_total(schema, tmp_path):
+    new, said = patients(20, 1), []
+    serial = (pd.to_datetime(new.seen) - pd.Timestamp("1899-12-30")).dt.days
+    text = new.assign(seen=serial).to_csv(index=False).replace("\n", "\n   \n", 2)
+    (tmp_path / "new.csv").write_text(
+        f"{text}Razem,,,,{new.age.sum()},{new.income.sum()},,,\n", "utf-8"
+    )
+    x = schema.encode(read_new_rows(tmp_path / "new.csv", schema, say=said.append))
+    np.testing.assert_array_equal(x[:-1], schema.encode(new))
+    assert said == ["Predicted like any other row, line 24: about the sum of other rows ('Razem')."]
+
+
 def test_a_format_1_schema_reads_rows_as_it_did():
     saved = {
         "format": 1,
