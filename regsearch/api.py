@@ -58,7 +58,7 @@ class Result:
 
         Give the study again if its code has moved, or if it held objects that no file can name.
         """
-        from regsearch.modules.assembly import restore
+        from regsearch.modules.restoring import restore
         from regsearch.results.checkpoint import unpack
 
         self.folder.winner(self.summary)

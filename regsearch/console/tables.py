@@ -8,8 +8,8 @@ from rich import box
 from rich.console import Console
 from rich.table import Table
 
-from regsearch.knobs import EVERY, KNOBS
-from regsearch.spec.space import Choice, Dimension, Fixed, OneOf, parse_space
+from regsearch.knobs import EVERY, KNOBS, active_regularizers
+from regsearch.spec.space import Choice, Dimension, Fixed, OneOf, leaves, parse_space
 
 if TYPE_CHECKING:
     from regsearch.search.plan import Plan
@@ -53,13 +53,17 @@ def in_words(dimension: Dimension) -> str:
     )
 
 
+def _models(knob: str) -> str:
+    return ", ".join(_MODELS[kind] for kind in KNOBS[knob].models)
+
+
 def print_knobs() -> None:
     rows = (
         (
             name,
             knob.meaning,
             in_words(parse_space({name: knob.search})[name]),
-            "any" if knob.models == EVERY else ", ".join(_MODELS[kind] for kind in knob.models),
+            "any" if knob.models == EVERY else _models(name),
         )
         for name, knob in KNOBS.items()
     )
@@ -74,6 +78,19 @@ def _touched(plan: "Plan", key: str) -> str:
     return ", ".join(layers[:_MOST_LAYERS]) + more
 
 
+def _left_out(plan: "Plan") -> Iterable[tuple[str, str]]:
+    """The regularizers that the default space lacks, by reason."""
+    knobs: dict[str, list[str]] = {}
+    for name in active_regularizers(dict.fromkeys(KNOBS.keys() - leaves(plan.space), 1)):
+        why = plan.description.left_out.get(
+            name, "is seldom worth its trials here; name it under `search` to try it."
+        )
+        if plan.description.kind not in KNOBS[name].models:
+            why = f"is only for {_models(name)}."
+        knobs.setdefault(why, []).append(name)
+    return sorted((", ".join(sorted(names)), why) for why, names in knobs.items())
+
+
 def print_plan(plan: "Plan") -> None:
     console, spec = _console(), plan.spec
     if plan.data:
@@ -86,6 +103,8 @@ def print_plan(plan: "Plan") -> None:
         (key, in_words(dimension), _touched(plan, key)) for key, dimension in plan.space.items()
     )
     console.print(_table(("Search", "Values", "Touches"), rows))
+    if spec.search is None:
+        console.print(_table(("Left out", "Why"), _left_out(plan)))
     trials = "Trials until time runs out," if plan.trials == math.inf else f"{plan.trials} trials"
     batches = f" in batches of {spec.train.batch_size}" if spec.train.batch_size else ""
     console.print(

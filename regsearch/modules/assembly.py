@@ -1,32 +1,25 @@
-"""From a study and one trial's params to a module, and from a checkpoint back to it."""
+"""From a study and one trial's params to a module."""
 
 import inspect
 from collections.abc import Callable, Mapping
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from functools import partial
 from importlib import import_module
 from types import ModuleType
 from typing import Any
 
-import torch
-from torch import Tensor, nn
+from torch import nn
 
 from regsearch.errors import InputError
 from regsearch.knobs import KNOBS, ModelKind
 from regsearch.modules.base import RegularizedModule
 from regsearch.modules.callback import Regularize
-from regsearch.modules.convnet import ConvNet
 from regsearch.modules.layers import is_ours
 from regsearch.modules.mlp import MLP
-from regsearch.modules.patching import overrides
-from regsearch.modules.prediction import predict_rows
 from regsearch.modules.settings import TABLE, takes_any_keyword
-from regsearch.modules.shape import Shape, shape_of
-from regsearch.regularizers.input_scaling import InputScaler
+from regsearch.modules.shape import Shape
 from regsearch.spec.build import build, resolve, with_params
 from regsearch.spec.study import StudySpec
-
-__all__ = ["Assembly", "assemble", "predict_rows", "restore"]
 
 
 @dataclass(frozen=True)
@@ -34,6 +27,10 @@ class Assembly:
     module: Any
     # Carries the knobs that are on, for a module that isn't ours.
     regularize: Regularize | None
+
+    @property
+    def settings(self) -> Mapping[str, Any]:
+        return (self.regularize or Regularize()).settings_for(self.module)
 
 
 def lightning_of(module: object) -> ModuleType:
@@ -118,64 +115,3 @@ def _with_sizes(node: Any, shape: Shape, spec: StudySpec, *, outermost: bool) ->
         for name, value in (node.get("init_args") or {}).items()
     }
     return node | {"init_args": sizes | given}
-
-
-def _uncompiled(name: str) -> str:
-    return name.replace("_orig_mod.", "")
-
-
-def weights_of(module: nn.Module) -> dict[str, Tensor]:
-    """A copy on the CPU, under the names that the module has when it isn't compiled."""
-    return {
-        _uncompiled(name): value.detach().to("cpu", copy=True)
-        for name, value in module.state_dict().items()
-        if isinstance(value, Tensor)
-    }
-
-
-def load_weights(module: nn.Module, weights: Mapping[str, Tensor]) -> None:
-    own = module.state_dict()
-    names = {_uncompiled(name): name for name in own}
-    extras = {name: value for name, value in own.items() if not isinstance(value, Tensor)}
-    module.load_state_dict(extras | {names.get(name, name): t for name, t in weights.items()})
-
-
-def data_record(shape: Shape | None, scaler: InputScaler | None) -> dict[str, Any]:
-    """What a checkpoint keeps of the data, so that `restore` needs no data files."""
-    return {
-        "shape": asdict(shape) if shape else None,
-        "scaler": weights_of(scaler) if scaler else None,
-    }
-
-
-def restore(spec: StudySpec, checkpoint: Mapping[str, Any]) -> Any:
-    """The module that was saved, as its own class, with its knobs applied and in eval mode."""
-    with torch.random.fork_rng(devices=[]):
-        if built_in := {"mlp": MLP, "convnet": ConvNet}.get(spec.built_in or ""):
-            module = built_in(**checkpoint["hyper_parameters"])
-            load_weights(module, checkpoint["state_dict"])
-            return module.eval()
-        try:
-            return _rebuild(spec, checkpoint, set_up=False)
-        except (RuntimeError, AttributeError, InputError):
-            # `setup` comes second, since it more often needs a Trainer than it builds layers.
-            return _rebuild(spec, checkpoint, set_up=True)
-
-
-def _rebuild(spec: StudySpec, checkpoint: Mapping[str, Any], *, set_up: bool) -> Any:
-    assembly = assemble(spec, checkpoint["regsearch"]["params"], shape_of(checkpoint))
-    module = assembly.module
-    try:
-        if set_up:
-            module.setup("fit")
-        if overrides(module, "configure_model"):
-            module.configure_model()
-        if assembly.regularize:
-            assembly.regularize.apply(module)
-        load_weights(module, checkpoint["state_dict"])
-    except RuntimeError as error:
-        raise InputError(
-            f"The saved weights don't fit {type(module).__name__} as it is built now, outside a "
-            f"Trainer. Has its code changed since the study ran? {error}"
-        ) from error
-    return module.eval()

@@ -10,15 +10,20 @@ from torch import Tensor, nn
 from torch.func import functional_call
 
 from regsearch.errors import InputError
-from regsearch.modules.callback import Regularize, restructure
+from regsearch.knobs import BUILT_IN
+from regsearch.modules.callback import Regularize
+from regsearch.modules.dropout import dropout_places
 from regsearch.modules.epochs import BestEpoch, EpochScores
-from regsearch.modules.fit import Fit
-from regsearch.modules.inputs import check_images
-from regsearch.modules.layers import Layers
+from regsearch.modules.fit import Fit, restructure
+from regsearch.modules.inputs import IMAGE_KNOBS, as_images, from_images
+from regsearch.modules.layers import Layers, kind_of
+from regsearch.modules.norms import added_in, norm_places
 from regsearch.modules.preprocessing import PreprocessingModule, as_targets, split_batch
+from regsearch.modules.survey import NEEDS_BATCH
 from regsearch.regularizers.base import Batch
 from regsearch.stack.losses import dense_targets, training_loss
 from regsearch.stack.schedule import rate_factor
+from regsearch.tracing.flow import Flow
 
 
 class RegularizedModule(PreprocessingModule):
@@ -59,28 +64,42 @@ class RegularizedModule(PreprocessingModule):
         self._fit: Fit | None = None
         self._scores = EpochScores(self.task)
         self._outputs: int | None = out_features
-        self._restructured = self._prepared = self._augmented = False
+        self.has_its_norms = self._prepared = self._augmented = False
 
     def _settings_changed(self, names: set[str]) -> None:
         super()._settings_changed(names)
         self._scores.task = self.task
-        self._restructured = False
-        self._restructure()
+        self.has_its_norms &= not names
 
-    def _restructure(self) -> None:
-        """On first use, since a subclass builds its network after our `__init__` has ended."""
-        if not self._restructured and hasattr(self, "network"):
-            settings = self.settings
-            restructure(Layers(self, settings["include"], settings["exclude"]), settings)
-            self._restructured = True
+    def _restructure(self, state: Mapping[str, Any] | None = None) -> None:
+        """On first use, since a subclass builds its network after our `__init__` has ended.
+
+        What the layers alone don't show is seen in a saved `state`, or when a fit starts.
+        """
+        if self.has_its_norms or not hasattr(self, "network"):
+            return
+        settings = self.settings
+        layers = Layers(self, settings["include"], settings["exclude"])
+        if dropout_places(layers) is None:
+            settings["dropout"] = None
+        if state is not None:
+            layers.flow = Flow(hidden=added_in(layers, state))
+        if settings["norm"] is None or kind_of(self) in BUILT_IN or norm_places(layers) is not None:
+            restructure(layers, settings)
+            self.has_its_norms = True
 
     def state_dict(self, *args: Any, **kwargs: Any) -> Any:
         self._restructure()
         return super().state_dict(*args, **kwargs)
 
     def load_state_dict(self, state_dict: Mapping[str, Any], *args: Any, **kwargs: Any) -> Any:
-        self._restructure()
+        self._restructure(state_dict)
         return super().load_state_dict(state_dict, *args, **kwargs)
+
+    def prepare_to_be_watched(self) -> None:
+        """Let a training step run with no knobs and no Trainer. The caller undoes this."""
+        self._fit, self.has_its_norms, self._prepared = None, True, True
+        self._scores = EpochScores(self.task)
 
     def __getstate__(self) -> dict[str, Any]:
         return super().__getstate__() | {"_fit": None}
@@ -93,6 +112,8 @@ class RegularizedModule(PreprocessingModule):
     def run_network(self, x: Tensor) -> Tensor:
         """The network on scaled inputs. In training, `l0` and `dropconnect` act here."""
         self._restructure()
+        if not self.has_its_norms:
+            raise InputError(f"norm {NEEDS_BATCH.format(type(self).__name__)}")
         if self._fit and self._fit.perturbed and self.trainer.training:
             return functional_call(self.network, self._fit.perturbed_weights(), (x,))
         return self.network(x)
@@ -114,12 +135,19 @@ class RegularizedModule(PreprocessingModule):
         chain = self._fit.chain
         if not chain.changes_inputs:
             return x, chain.augment(Batch(x, y[None])).y[0]  # type: ignore[index]
-        check_images(chain, x)
+        flow = self._fit.layers.flow
+        axes = flow.images.sites[0].axes if flow and flow.images.sites else ""
+        axes = axes if len(axes) == x.dim() else ""
+        for knob in filter(chain.__contains__, IMAGE_KNOBS):
+            if not axes and x.dim() != 4:
+                raise InputError(f"{knob} needs images; the inputs have shape {tuple(x.shape)}.")
+            if self.task == "regression" and y.shape[1] > 1:
+                raise InputError(f"{knob} would move the images and not their target.")
         if not x.is_floating_point():
             raise InputError(f"Knobs that change the inputs need floats; got {x.dtype}.")
-        changed = chain.augment(Batch(x.to_dense()[None], y[None]))
+        changed = chain.augment(Batch(as_images(x.to_dense(), axes)[None], y[None]))
         assert changed.y is not None
-        return changed.x[0].to(x.dtype), changed.y[0]
+        return from_images(changed.x[0], axes).to(x.dtype), changed.y[0]
 
     def _probabilities(self, x: Tensor, y: Tensor) -> Tensor:
         if self._outputs is None:

@@ -1,7 +1,7 @@
 """`Regularize`: the knobs, on a LightningModule that knows nothing of them."""
 
 from collections.abc import Callable, Mapping
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from typing import Any
 
 from pytorch_lightning import Callback, LightningModule, Trainer
@@ -10,22 +10,18 @@ from torch.optim import Optimizer
 
 from regsearch.errors import InputError
 from regsearch.knobs import BUILT_IN, KNOBS, check_values
-from regsearch.modules.dropout import set_rates
-from regsearch.modules.fit import Fit, add_gates
+from regsearch.modules.fit import Fit, add_gates, restructure
+from regsearch.modules.inputs import INPUT_KNOBS
 from regsearch.modules.layers import Layers, Patterns, as_list, is_ours, kind_of
-from regsearch.modules.norms import set_norms
+from regsearch.modules.loaders import first_batch
 from regsearch.modules.patching import overrides, wrap
-from regsearch.modules.survey import check_reach
+from regsearch.modules.survey import check_reach, flow_of
 from regsearch.modules.weights import find_weights
 from regsearch.stack.metrics import weight_metrics
+from regsearch.tracing.flow import Flow
 
-
-def restructure(layers: Layers, knobs: Mapping[str, Any]) -> None:
-    """The changes that outlast a fit."""
-    if knobs.get("norm") is not None and kind_of(layers.module) not in BUILT_IN:
-        set_norms(layers, knobs)
-    if knobs.get("dropout") is not None:
-        set_rates(layers, knobs["dropout"])
+# These copy the module in their own `setup`, which comes before its layers are final.
+_AVERAGING = ("StochasticWeightAveraging", "WeightAveraging")
 
 
 class Regularize(Callback):
@@ -76,27 +72,44 @@ class Regularize(Callback):
         self._loaded: dict[str, Any] = {}
         self._final: dict[str, Any] = {}
         self._backwards = 0
+        # What was last seen on a batch, and in which class of module.
+        self.flow: Flow | None = None
+        self._watched = ""
 
-    def apply(self, module: nn.Module) -> None:
+    def apply(self, module: nn.Module, batch: Any = None) -> None:
         """Make the lasting changes, to norms and dropout rates, with no Trainer.
 
         A state dict saved under these knobs then loads. Applying them again changes nothing.
+        A training `batch` shows where they go. It is needed only where the layers alone don't,
+        and this callback hasn't seen a module of the same class train.
         """
+        self.remember(module, flow_of(module, batch))
         if is_ours(module):
             module.configure_knobs(**self._given())
-        layers, knobs = self._layers(module), self._settings(module)
-        check_reach(layers, knobs)
+        self._restructure(module, self.settings_for(module))
+
+    def remember(self, module: nn.Module, flow: Flow | None) -> None:
+        if flow:
+            self.flow, self._watched = flow, type(module).__qualname__
+
+    def _restructure(self, module: nn.Module, knobs: Mapping[str, Any]) -> None:
+        layers = self._layers(module)
+        if self._watched == type(module).__qualname__:
+            layers.flow = self.flow
+            layers.refresh()
+        # What acts on the inputs leaves nothing lasting, and is checked at the first step.
+        check_reach(layers, {k: v for k, v in knobs.items() if k not in INPUT_KNOBS})
         restructure(layers, knobs)
 
     def _given(self) -> dict[str, Any]:
         options = {"include": self.include, "exclude": self.exclude, "seed": self.seed}
         return self.knobs | {name: value for name, value in options.items() if value is not None}
 
-    def _settings(self, module: nn.Module) -> Mapping[str, Any]:
+    def settings_for(self, module: nn.Module) -> Mapping[str, Any]:
         return module.settings if is_ours(module) else self._given()
 
     def _layers(self, module: nn.Module) -> Layers:
-        settings = self._settings(module)
+        settings = self.settings_for(module)
         return Layers(module, settings.get("include"), settings.get("exclude"))
 
     def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
@@ -106,19 +119,44 @@ class Regularize(Callback):
         def then_prepare(build: Callable[..., Any], *args: Any, **kwargs: Any) -> None:
             self._undo.close()
             build(*args, **kwargs)
-            self.apply(pl_module)
-            if stage == "fit" and is_ours(pl_module):
-                pl_module.prepare_fit()
-                if pl_module.settings["l0"]:
-                    add_gates(self._undo, self._layers(pl_module))
+            self._prepare(trainer, pl_module, stage)
 
         # The module may yet build layers, and no hook of ours comes between that and the loading
         # of a checkpoint or the making of the optimizer.
         last = "configure_model" if overrides(pl_module, "configure_model") else "setup"
         wrap(self._undo, pl_module, last, then_prepare)
 
+    def _prepare(self, trainer: Trainer, module: LightningModule, stage: str) -> None:
+        """Change the layers. In a fit, everything else waits for the first training step."""
+        before = list(module.modules())
+        if is_ours(module):
+            module.configure_knobs(**self._given())
+            if stage == "fit":
+                module.prepare_fit()
+        settings = self.settings_for(module)
+        if settings.get("norm") is not None and kind_of(module) not in BUILT_IN:
+            # The step may need what only a running fit has. The layers may then still tell.
+            with suppress(InputError):
+                self.remember(module, flow_of(module, first_batch(trainer, module, stage)))
+            seen = self._watched == type(module).__qualname__
+            self._restructure(module, settings if seen else {**settings, "dropout": None})
+        if stage != "fit":
+            restructure(self._layers(module), {"dropout": settings.get("dropout")})
+            return
+        spawned = "MultiProcessing" in type(trainer.strategy.launcher).__name__
+        if spawned and list(module.modules()) != before:
+            raise InputError(
+                "norm changes layers, and this strategy trains a copy of the module in another "
+                "process. Call `regularize.apply(module, batch)` before the fit."
+            )
+        if is_ours(module) and settings["l0"]:
+            add_gates(self._undo, self._layers(module))
+        for callback in trainer.callbacks:  # type: ignore[attr-defined]
+            if any(base.__name__ in _AVERAGING for base in type(callback).__mro__):
+                callback.setup(trainer, module, stage)
+
     def on_fit_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        settings = self._settings(pl_module)
+        settings = self.settings_for(pl_module)
         self._final, self._backwards = {}, 0
         self._fit = Fit(
             self._undo, trainer, self._layers(pl_module), settings, settings.get("seed")
@@ -155,7 +193,7 @@ class Regularize(Callback):
             self._log_sparsity(pl_module)
 
     def _log_sparsity(self, module: LightningModule) -> None:
-        settings = self._settings(module)
+        settings = self.settings_for(module)
         if not (settings.get("l1") or settings.get("l0")):
             return
         weights = self._fit.weights if self._fit else find_weights(self._layers(module))
@@ -179,6 +217,7 @@ class Regularize(Callback):
         fit, self._fit = self._fit, None
         with self._undo:
             if fit:
+                self.remember(fit.layers.module, fit.layers.flow)
                 fit.scoring.swap_in()
                 self._final = fit.state_dict()
 

@@ -1,28 +1,41 @@
 """One module's regularizers, for the length of one fit."""
 
 import zlib
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack
 from typing import Any
 
+import torch
 from pytorch_lightning import Trainer
 from torch import Tensor
 from torch.optim import LBFGS, Optimizer
 
 from regsearch.errors import InputError
-from regsearch.modules.dropout import attach_dropout
-from regsearch.modules.inputs import TrainingInputs
-from regsearch.modules.layers import Layers, is_ours
-from regsearch.modules.norms import guard_lone_rows, made_norms
-from regsearch.modules.patching import assign, overrides
+from regsearch.knobs import BUILT_IN, active_regularizers
+from regsearch.modules.dropout import attach_dropout, own_rates, set_rates
+from regsearch.modules.inputs import INPUT_KNOBS, TrainingInputs
+from regsearch.modules.layers import Layers, is_ours, kind_of
+from regsearch.modules.norms import guard_lone_rows, made_norms, misplaced_norms, set_norms
+from regsearch.modules.patching import assign, overrides, wrap
 from regsearch.modules.scoring import Scoring
 from regsearch.modules.stepping import STEP_HOOKS, Stepper
+from regsearch.modules.survey import check_reach, flow_of
 from regsearch.modules.weights import Gates, ParameterWeight, find_weights, has_step_size
 from regsearch.regularizers.chain import REGULARIZERS, Chain
 from regsearch.regularizers.l0 import new_gate
 from regsearch.regularizers.l1 import L1, SubgradientL1
 
 _SHARDED = ("FSDP", "DeepSpeed", "ModelParallel")
+
+
+def restructure(layers: Layers, knobs: Mapping[str, Any]) -> None:
+    """The changes that outlast a fit."""
+    if knobs.get("norm") is not None and kind_of(layers.module) not in BUILT_IN:
+        set_norms(layers, knobs)
+        if is_ours(layers.module):
+            layers.module.has_its_norms = True
+    if knobs.get("dropout") is not None:
+        set_rates(layers, knobs["dropout"])
 
 
 def _network_weights(weights: list[ParameterWeight]) -> list[ParameterWeight]:
@@ -80,8 +93,51 @@ class Fit:
         self.perturbed = _network_weights(self.weights) if chain.uses("perturb") else []
         self._check_trainer()
         self.scoring = Scoring(undo, layers.module, chain, self.weights)
-        self._attach_to_layers()
+        for handle in guard_lone_rows(layers.module):
+            undo.enter_context(handle)
+        self.inputs: TrainingInputs | None = None
+        self.placed = False
+        if is_ours(layers.module):
+            assign(undo, layers.module, "_fit", self)
+        if kind_of(layers.module) in BUILT_IN:
+            self._place()
+        elif active_regularizers(knobs):
+            # What a callback returns is dropped, and a tuple can't be edited.
+            wrap(undo, layers.module, "training_step", self._around_step)
         self.follow_optimizers()
+
+    def _around_step(self, step: Callable[..., Any], batch: Any, *args: Any, **kwargs: Any) -> Any:
+        if not self.placed:
+            self._watch(lambda batch: step(batch, *args, **kwargs), batch)
+            self._place()
+        if self.inputs:
+            return self.inputs.run(lambda batch: step(batch, *args, **kwargs), batch)
+        return step(batch, *args, **kwargs)
+
+    def _watch(self, step: Callable[[Any], Any], batch: Any) -> None:
+        layers = self.layers
+        try:
+            if isinstance(batch, Iterator):
+                raise InputError("A step that reads `dataloader_iter` can't be watched.")
+            layers.flow = flow_of(
+                layers.module, batch, step=step, optimizers=self.trainer.optimizers
+            )
+        except InputError as error:
+            # Other knobs can go by the layers alone, and a fault of the step is best seen as it is.
+            needy = [
+                *INPUT_KNOBS * (not is_ours(layers.module)),
+                *["dropout"] * (not own_rates(layers)),
+            ]
+            if knob := next(filter(self.chain.__contains__, needy), None):
+                raise InputError(f"{knob} must see where the inputs go. {error}") from error
+        layers.refresh()
+        # In place, as the steppers and the scoring share these.
+        for weight in [weight for weight in self.weights if not layers.picks(weight.keys)]:
+            self.weights.remove(weight)
+            self.by_id[id(weight.tensor)] = None
+        for stepper in self.steppers.values():
+            stepper.statistics = [w for w in stepper.statistics if layers.picks(w.keys)]
+        self.perturbed = [weight for weight in self.perturbed if layers.picks(weight.keys)]
 
     def _find_weights(self) -> None:
         self.layers.refresh()
@@ -114,21 +170,29 @@ class Fit:
         ):
             raise InputError("l0 trains gates: give the optimizer all of `self.parameters()`.")
 
-    def _attach_to_layers(self) -> None:
-        module = self.layers.module
+    def _place(self) -> None:
+        layers, module = self.layers, self.layers.module
+        check_reach(layers, self.knobs)
+        if layers.flow and (misplaced := misplaced_norms(layers)):
+            raise InputError(
+                f"norm was applied with no batch to watch, and {misplaced[0]} turns out to change "
+                "an output or the target. Call `regularize.apply(module, batch)` on a new module."
+            )
+        restructure(layers, {"dropout": self.knobs.get("dropout")})
         if "dropout" in self.chain:
-            attach_dropout(self.undo, self.layers, self.chain)
-        for handle in guard_lone_rows(module):
-            self.undo.enter_context(handle)
+            attach_dropout(self.undo, layers, self.chain)
         # A new batch norm that stayed in eval mode would never normalize anything.
-        for norm in made_norms(self.layers):
+        for norm in made_norms(layers):
             if not norm.training and any(p.requires_grad for p in norm.parameters()):
                 self.undo.callback(norm.eval)
                 norm.train()
-        if is_ours(module):
-            assign(self.undo, module, "_fit", self)
-        else:
-            TrainingInputs(self.undo, self.layers, self.chain, self.knobs.get("label_smoothing"))
+        if not is_ours(module):
+            self.inputs = TrainingInputs(layers, self.chain, self.knobs.get("label_smoothing"))
+        if "dropout" in self.chain or self.inputs:
+            # A compiled graph doesn't notice hooks that come or go.
+            torch.compiler.reset()
+            self.undo.callback(torch.compiler.reset)
+        self.placed = True
 
     def follow_optimizers(self) -> None:
         """Also those that a callback puts in during the fit."""

@@ -1,19 +1,18 @@
 """Input knobs and label smoothing, for a module whose batches and loss are its own."""
 
-import copy
-import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack
+from functools import partial
 from typing import Any
 
-import torch
 from torch import Tensor, nn
 
-from regsearch.errors import InputError
-from regsearch.modules.layers import EMBEDDINGS, Layers
-from regsearch.modules.patching import assign, wrap
+from regsearch.modules.layers import Layers
+from regsearch.modules.patching import assign
 from regsearch.regularizers.base import Batch, Regularizer
 from regsearch.regularizers.chain import REGULARIZERS, Chain
+from regsearch.tracing.inputs import Site
+from regsearch.tracing.nested import leaves, matches, replaced
 
 # The knobs that change the inputs.
 INPUT_KNOBS = tuple(
@@ -22,17 +21,6 @@ INPUT_KNOBS = tuple(
     if kind.augment is not Regularizer.augment and kind.knob != "label_smoothing"
 )
 IMAGE_KNOBS = ("flip", "shift")
-
-_INPUT_KEY = re.compile(r"x|(inputs?|images?|imgs?|features?|pixel|tokens?)(_\w+)?")
-_OTHER_KEY = re.compile(r"y(_\w+)?|.*(label|target|mask|weight|length|index).*")
-
-
-def check_images(chain: Chain, x: Tensor) -> None:
-    for link in chain.links:
-        if link.knob in IMAGE_KNOBS and x.dim() != 4:
-            raise InputError(
-                f"{link.knob} needs images, (B, C, H, W); the inputs have shape {tuple(x.shape)}."
-            )
 
 
 def cross_entropies(layers: Layers) -> dict[str, nn.CrossEntropyLoss]:
@@ -43,84 +31,90 @@ def cross_entropies(layers: Layers) -> dict[str, nn.CrossEntropyLoss]:
     }
 
 
-def _input_key(batch: Mapping[Any, Any]) -> Any:
-    """A key that says it is the input; or else the first table of numbers that isn't a label."""
-    keys = [key for key in batch if not _OTHER_KEY.fullmatch(str(key).lower())]
-    named = [key for key in keys if _INPUT_KEY.fullmatch(str(key).lower())]
-    tables = [key for key in keys if isinstance(batch[key], Tensor) and batch[key].dim() > 1]
-    for candidates in (named, tables):
-        floats = [key for key in candidates if _is_float(batch[key])]
-        if candidates:
-            return (floats or candidates)[0]
-    raise InputError(
-        f"Input knobs can't tell which of the batch's keys is the input: {list(batch)}. "
-        "Name it `x`, `input`, `image` or `features`."
-    )
+def as_images(x: Tensor, axes: str) -> Tensor:
+    """Images with these axes, such as "bhwc" -> (B, C, H, W). Anything else stays as it is."""
+    if not axes:
+        return x
+    whole = "".join(axis for axis in "bc" if axis not in axes) + axes
+    return x[(None,) * (4 - len(axes))].permute([whole.index(axis) for axis in "bchw"])
 
 
-def _is_float(value: Any) -> bool:
-    return isinstance(value, Tensor) and value.is_floating_point()
+def from_images(x: Tensor, axes: str) -> Tensor:
+    """The inverse of `as_images`."""
+    if not axes:
+        return x
+    whole = "".join(axis for axis in "bc" if axis not in axes) + axes
+    # Contiguous, or the module's own `view` could fail.
+    return x.permute(["bchw".index(axis) for axis in whole])[(0,) * (4 - len(axes))].contiguous()
 
 
-def change_input(batch: Any, change: Callable[[Tensor], Tensor]) -> Any:
-    """A copy of the batch with its input changed: a tuple's first item, or a dict's by its key."""
-    if isinstance(batch, tuple | list) and batch:
-        items = [change_input(batch[0], change), *batch[1:]]
-        return getattr(batch, "_make", type(batch))(items)
-    if isinstance(batch, Tensor):
-        return change(batch)
-    if isinstance(batch, Mapping):
-        key = _input_key(batch)
-        changed: Any = copy.copy(batch)
-        changed[key] = change_input(batch[key], change)
-        return changed
-    raise InputError(
-        f"Input knobs need a tensor in a tuple or a dict; found {type(batch).__name__}."
-    )
+def _augmented(links: Sequence[Regularizer], x: Tensor, *aligned: Tensor) -> list[Tensor]:
+    batch = Batch(x.unsqueeze(0), aligned=tuple(other.unsqueeze(0) for other in aligned))
+    for link in links:
+        batch = link.augment(batch)
+    return [each.squeeze(0) for each in (batch.x, *batch.aligned)]
 
 
 class TrainingInputs:
-    """Wraps `training_step`: what a callback returns is dropped, and a tuple can't be edited."""
+    """Changes one training step's inputs. Validation scores the same loss whatever the knobs."""
 
-    def __init__(
-        self, undo: ExitStack, layers: Layers, chain: Chain, smoothing: float | None
-    ) -> None:
-        self.chain, self.smoothing = chain, smoothing
-        self.knobs = [knob for knob in INPUT_KNOBS if knob in chain]
-        self.only_moves_pixels = set(self.knobs) <= {*IMAGE_KNOBS, "cutout"}
+    def __init__(self, layers: Layers, chain: Chain, smoothing: float | None) -> None:
+        self.layers, self.smoothing = layers, smoothing
+        links = [link for link in chain.links if link.knob in INPUT_KNOBS]
+        self.moving = [link for link in links if link.knob in IMAGE_KNOBS]
+        self.blurring = [link for link in links if link.knob not in IMAGE_KNOBS]
         self.losses = [] if smoothing is None else list(cross_entropies(layers).values())
-        weighted = layers.weighted().values()
-        self.embedding = next((layer for layer in weighted if isinstance(layer, EMBEDDINGS)), None)
-        if self.knobs or self.losses:
-            wrap(undo, layers.module, "training_step", self._around_step)
+        self.images = layers.flow.images.sites if layers.flow and self.moving else ()
+        self.sites = layers.flow.inputs if layers.flow and self.blurring else ()
 
-    def _around_step(self, step: Callable[..., Any], batch: Any, *args: Any, **kwargs: Any) -> Any:
-        # For this step only: validation must score the same loss whatever the knobs are.
+    def __bool__(self) -> bool:
+        return bool(self.losses or self.images or self.sites)
+
+    def run(self, step: Callable[[Any], Any], batch: Any) -> Any:
         with ExitStack() as undo:
             for loss in self.losses:
                 assign(undo, loss, "label_smoothing", self.smoothing)
-            if self.knobs:
-                if isinstance(batch, Tensor):
-                    raise InputError(
-                        f"{self.knobs[0]} needs tuple or dict batches. A bare tensor is its own "
-                        "target, which would be changed along with it."
+            if self.images:
+                batch = self._moved(batch)
+            for site in self.sites:
+                layer = self.layers.every[site.layer]
+                if site.place == "batch":
+                    batch = self._changed(site, batch)
+                elif site.place == "argument":
+                    hook = partial(self._change_arguments, site)
+                    undo.enter_context(layer.register_forward_pre_hook(hook, with_kwargs=True))
+                else:
+                    undo.enter_context(
+                        layer.register_forward_hook(partial(self._change_output, site))
                     )
-                batch = change_input(batch, lambda x: self._change(undo, x))
-            return step(batch, *args, **kwargs)
+            return step(batch)
 
-    def _augment(self, x: Tensor) -> Tensor:
-        return self.chain.augment(Batch(x.unsqueeze(0))).x.squeeze(0)
-
-    def _change(self, undo: ExitStack, x: Tensor) -> Tensor:
-        check_images(self.chain, x)
-        if x.is_floating_point() or (self.only_moves_pixels and x.dim() == 4):
-            return self._augment(x if x.layout == torch.strided else x.to_dense())
-        if self.embedding is None or x.dtype not in (torch.int32, torch.int64):
-            raise InputError(
-                f"{', '.join(self.knobs)}: the inputs must be floats, or tokens for an "
-                f"nn.Embedding; they are {x.dtype}."
+    def _moved(self, batch: Any) -> Any:
+        tensors, changes = dict(leaves(batch)), {}
+        paths = [[path for path in tensors if matches(path, site.path)] for site in self.images]
+        # Once for whole batches of images, or once for each image of a list.
+        for together in zip(*paths, strict=True):
+            pairs = list(zip(together, self.images, strict=True))
+            moved = _augmented(
+                self.moving, *(as_images(tensors[p], site.axes) for p, site in pairs)
             )
-        undo.enter_context(
-            self.embedding.register_forward_hook(lambda _, __, vectors: self._augment(vectors))
-        )
-        return x
+            for (path, site), x in zip(pairs, moved, strict=True):
+                changes[path] = from_images(x, site.axes)
+        return replaced(batch, changes)
+
+    def _changed(self, site: Site, value: Any) -> Any:
+        changes = {}
+        for path, x in leaves(value):
+            if matches(path, site.path):
+                lone = ... in site.path and not site.axes
+                (new,) = _augmented(
+                    self.blurring, as_images(x[None] if lone else x.to_dense(), site.axes)
+                )
+                changes[path] = new[0] if lone else from_images(new, site.axes)
+        return replaced(value, changes)
+
+    def _change_arguments(self, site: Site, _: nn.Module, args: Any, kwargs: Any) -> Any:
+        return self._changed(site, (args, kwargs)) if self.layers.acts_in(site.layer)() else None
+
+    def _change_output(self, site: Site, _: nn.Module, args: Any, output: Tensor) -> Any:
+        return self._changed(site, output) if self.layers.acts_in(site.layer)() else None

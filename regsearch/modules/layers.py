@@ -1,14 +1,18 @@
 """A module's layers by name, and which of them the user's patterns choose."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from fnmatch import fnmatchcase
 from typing import TYPE_CHECKING, TypeGuard
 
+import torch
 from torch import nn
+from torch.nn.utils.parametrize import ParametrizationList
 from torchmetrics import Metric
 
 from regsearch.errors import InputError, did_you_mean
 from regsearch.knobs import ModelKind
+from regsearch.tracing.flow import Flow
+from regsearch.tracing.roles import inside
 
 if TYPE_CHECKING:
     from regsearch.modules.base import RegularizedModule
@@ -46,7 +50,10 @@ def as_list(patterns: Patterns) -> list[str]:
 
 def _walk(name: str, layer: nn.Module) -> Iterator[tuple[str, nn.Module]]:
     yield name, layer
-    for child_name, child in layer._modules.items():
+    # What a parametrization is made of computes a weight, and is no layer.
+    for child_name, child in (
+        () if isinstance(layer, ParametrizationList) else layer._modules.items()
+    ):
         # A metric may hold a network of its own, which is no part of the model.
         if child is not None and not isinstance(child, Metric):
             yield from _walk(join(name, child_name), child)
@@ -58,15 +65,23 @@ def _matches(name: str, patterns: Sequence[str]) -> bool:
 
 
 class Layers:
-    def __init__(self, module: nn.Module, include: Patterns = None, exclude: Patterns = None):
-        self.module = module
+    def __init__(
+        self,
+        module: nn.Module,
+        include: Patterns = None,
+        exclude: Patterns = None,
+        flow: Flow | None = None,
+    ):
+        """`flow` is what was seen of the module on a batch, if one was at hand."""
+        self.module, self.flow = module, flow
         self.include, self.exclude = as_list(include), as_list(exclude)
         self.refresh()
+        known = [*self.every, *dict(module.named_parameters(remove_duplicate=False))]
         faults = [
-            f"{option} pattern {glob!r} matches no layer.{did_you_mean(glob, self.every)}"
+            f"{option} pattern {glob!r} matches no layer.{did_you_mean(glob, known)}"
             for option, patterns in (("include", self.include), ("exclude", self.exclude))
             for glob in patterns
-            if not any(_matches(name, [glob]) for name in self.every)
+            if not any(_matches(name, [glob]) for name in known)
         ]
         if faults:
             names = [name for name in self.every if name]
@@ -85,11 +100,23 @@ class Layers:
 
     def picks(self, names: Sequence[str]) -> bool:
         """Whether to touch the thing with these names. Sparing it under one spares it under all."""
+        if self.flow and any(inside(name, self.flow.spared) for name in names):
+            return False
         wanted = not self.include or any(_matches(name, self.include) for name in names)
         return wanted and not any(_matches(name, self.exclude) for name in names)
 
+    def acts_in(self, name: str) -> Callable[[], bool]:
+        """Says whether a call of this layer may be changed: not one that makes the target."""
+        return torch.is_grad_enabled if self.flow and name in self.flow.shared else lambda: True
+
     def parent(self, name: str) -> nn.Module:
         return self.every[name.rpartition(".")[0]]
+
+    def in_frozen_block(self, name: str) -> bool:
+        """Whether the nearest thing with weights that holds this layer has them all frozen."""
+        while name and not any(isinstance(inner, WEIGHTED) for inner in self.every[name].modules()):
+            name = name.rpartition(".")[0]
+        return bool(name) and not any(p.requires_grad for p in self.every[name].parameters())
 
     def weighted(self) -> dict[str, nn.Module]:
         """The layers with weights, chosen or not, in the order that they were defined."""

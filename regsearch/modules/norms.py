@@ -1,8 +1,9 @@
 """Changing a model's norm layers, or giving it some."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import chain, pairwise
 from typing import Any
 
@@ -13,6 +14,7 @@ from torch.utils.hooks import RemovableHandle
 
 from regsearch.modules.layers import CONVOLUTIONS, Layers, is_norm
 from regsearch.regularizers.norm import ChannelRMSNorm, group_count, norm_layer
+from regsearch.tracing.roles import inside
 
 # Exact classes, since a subclass may move axes or add an activation: the kind of each, and the
 # number of axes after its channels, where that is known.
@@ -29,7 +31,8 @@ _KNOWN: dict[type[nn.Module], tuple[str, int | None]] = {
     nn.RMSNorm: ("rms", 0),
     ChannelRMSNorm: ("rms", None),
 }
-_INITIAL = {"weight": 1, "bias": 0, "running_mean": 0, "running_var": 1}
+# The layers that a norm can be added after.
+_FOLLOWED = (nn.Linear, *CONVOLUTIONS)
 # The attribute under which a layer that we made keeps its Slot.
 _MADE = "regsearch_slot"
 
@@ -76,25 +79,105 @@ def _slots(layers: Layers) -> dict[str, Slot]:
     }
 
 
-def _openings(layers: Layers) -> dict[str, Slot]:
-    """In a model with no norm, the layers whose output fits the next layer's input."""
+def _width(layer: nn.Module, end: str) -> int | None:
+    names = (f"{end}_features", f"{end}_channels", f"{end}put_size")
+    return next((vars(layer)[name] for name in names if name in vars(layer)), None)
+
+
+def _fits(layer: nn.Module, following: nn.Module) -> bool:
+    given, taken = _width(layer, "out"), _width(following, "in")
+    if not given or taken is None:
+        return False
+    # Feature maps may be flattened on the way, and a lazy layer takes anything.
+    return taken % given == 0 if isinstance(layer, CONVOLUTIONS) else taken in (0, given)
+
+
+def _is_chain(layers: Layers, names: list[str]) -> bool:
+    """Whether these layers run one after another, as all that holds them is an nn.Sequential."""
+    holders = {
+        ".".join(name.split(".")[:end]) for name in names for end in range(name.count(".") + 1)
+    }
+    parts = {holder for holder in holders if not all(inside(name, [holder]) for name in names)} - {
+        ""
+    }
+    innermost = max(holders - parts, key=len)
+    return all(isinstance(layers.every[holder], nn.Sequential) for holder in {innermost, *parts})
+
+
+def _hidden_by_widths(layers: Layers) -> list[str] | None:
+    """With no batch to watch: the layers whose output fits the next layer defined. None if the
+    widths leave room for another order."""
+    trained = {
+        name: layer
+        for name, layer in layers.weighted().items()
+        if any(parameter.requires_grad for parameter in layer.parameters())
+    }
+    givers = {name: layer for name, layer in trained.items() if isinstance(layer, _FOLLOWED)}
+    hidden = [
+        name
+        for name, following in pairwise(trained)
+        if name in givers and _fits(givers[name], trained[following])
+    ]
+    elsewhere = any(
+        _width(layer, "out") == _width(other, "in")
+        for name, layer in givers.items()
+        for other in trained.values()
+        if name not in hidden and other is not layer
+        if isinstance(layer, CONVOLUTIONS) or not isinstance(other, CONVOLUTIONS)
+    )
+    return None if elsewhere and not _is_chain(layers, list(trained)) else hidden
+
+
+def _openings(layers: Layers) -> dict[str, Slot] | None:
+    """In a model with no norm, the layers that feed others. None if only a batch can tell."""
     if any(is_norm(layer) for layer in layers.chosen.values()):
         return {}
+    hidden = layers.flow.hidden if layers.flow else _hidden_by_widths(layers)
+    if hidden is None:
+        return None
     found = {}
-    for (name, layer), (_, following) in pairwise(layers.weighted().items()):
-        sizes = ("in_features", "in_channels", "input_size")
-        taken = next((vars(following)[size] for size in sizes if size in vars(following)), None)
-        if name not in layers.chosen or taken is None:
-            continue
-        if isinstance(layer, nn.Linear) and taken in (0, layer.out_features):
+    for name, layer in layers.chosen.items():
+        if name in hidden and isinstance(layer, nn.Linear):
             found[name] = Slot("none", (layer.out_features,), 0)
-        elif isinstance(layer, CONVOLUTIONS) and taken % layer.out_channels == 0:
+        elif name in hidden and isinstance(layer, CONVOLUTIONS):
             found[name] = Slot("none", (layer.out_channels,), len(layer.kernel_size))
     return found
 
 
-def norm_places(layers: Layers) -> list[str]:
-    return list(_slots(layers) or _openings(layers))
+def norm_places(layers: Layers) -> list[str] | None:
+    """None if only a batch can tell. A frozen part may be a backbone, or may make the target."""
+    slots = _slots(layers)
+    if layers.flow is None and any(
+        layers.in_frozen_block(name) and _MADE not in vars(layers.every[name]) for name in slots
+    ):
+        return None
+    places = slots or _openings(layers)
+    return None if places is None else list(places)
+
+
+def added_in(layers: Layers, state: Iterable[str]) -> tuple[str, ...]:
+    """The layers that had a norm added when this state dict was saved."""
+    owners = {key.rpartition(".norm.")[0].removesuffix(".norm") for key in state}
+    return tuple(
+        name
+        for name in layers.weighted()
+        if name.replace("_orig_mod.", "") in owners or name in owners
+    )
+
+
+def misplaced_norms(layers: Layers) -> list[str]:
+    """Those that were made with no batch to watch, where the batch shows that they mustn't be."""
+    assert layers.flow is not None
+    return [
+        name
+        for name, layer in layers.distinct.items()
+        if _MADE in vars(layer)
+        if inside(name, layers.flow.spared)
+        or (
+            isinstance(layers.parent(name), _FOLLOWED)
+            and name.rpartition(".")[0] in layers.flow.outputs
+        )
+    ]
 
 
 def made_norms(layers: Layers) -> list[nn.Module]:
@@ -103,10 +186,10 @@ def made_norms(layers: Layers) -> list[nn.Module]:
 
 def has_trained_norms(layers: Layers) -> bool:
     return any(
-        bool((tensor != initial).any())
+        bool((tensor != tensor.flatten()[0]).any())
         for layer in layers.chosen.values()
         if is_norm(layer)
-        for name, initial in _INITIAL.items()
+        for name in ("weight", "bias", "running_mean", "running_var")
         if isinstance(tensor := getattr(layer, name, None), Tensor)
         and not (is_lazy(tensor) or tensor.is_meta)
     )
@@ -121,16 +204,17 @@ def set_norms(layers: Layers, knobs: Mapping[str, Any]) -> None:
             else:
                 _replace(layers, layers.every[name], slot, knobs)
     elif knobs["norm"] != "none":
-        for name, slot in _openings(layers).items():
+        for name, slot in (_openings(layers) or {}).items():
             # As a child of the layer before it, so that the keys of existing weights don't move.
             layer = layers.every[name]
             layer.add_module("norm", _build(slot, knobs, like=layer, within=layer))
-            layer.register_forward_hook(_normalize_output)
+            # Not a hook, which a graph that was compiled for a module like this one would skip.
+            layer.forward = partial(_then_normalize, layer)
     layers.refresh()
 
 
-def _normalize_output(layer: nn.Module, _: Any, output: Tensor) -> Tensor:
-    return layer.get_submodule("norm")(output)
+def _then_normalize(layer: nn.Module, *args: Any, **kwargs: Any) -> Tensor:
+    return layer.get_submodule("norm")(type(layer).forward(layer, *args, **kwargs))
 
 
 def _adjust(norm: nn.Module, slot: Slot, knobs: Mapping[str, Any]) -> None:

@@ -20,6 +20,12 @@ PIECE_VALUES = 2**18
 @torch.no_grad()
 def predict_rows(module: Any, checkpoint: Mapping[str, Any], x: Any) -> np.ndarray:
     """Encoded rows, dense or sparse -> (rows, outputs) probabilities or values."""
+    if checkpoint["regsearch"].get("forward_differs"):
+        raise InputError(
+            f"{type(module).__name__}.forward doesn't give the outputs that its validation_step "
+            "scored, so its predictions would be wrong. Move what the step does to the inputs and "
+            "outputs into `forward`, or take `result.model()` and call it yourself."
+        )
     shape, scaler = shape_of(checkpoint), None
     if shape and (state := checkpoint["regsearch"]["scaler"]):
         scaler = shape.scaler().to(module.device)

@@ -11,6 +11,7 @@ from torch.nn import functional
 
 from regsearch.errors import InputError
 from regsearch.modules.configured import ConfiguredModule
+from regsearch.modules.loaders import loader_of
 from regsearch.regularizers.input_scaling import (
     SAMPLE_ROWS,
     InputScaler,
@@ -150,8 +151,7 @@ class PreprocessingModule(ConfiguredModule):
             targets = self._settings["class_weight"] == "balanced" and self._class_counts is None
         if not (inputs or targets):
             return
-        # The loader as the user gave it, before the Trainer deals its rows out to the ranks.
-        x, y = training_sample(self.trainer.fit_loop._data_source.dataloader())
+        x, y = training_sample(loader_of(self.trainer, "fit"))
         if inputs:
             self._fit_inputs(x)
         self._fit_targets(y, refit=False)

@@ -1,17 +1,20 @@
 """An ordinary module's tensors, in the shape that regularizers work on."""
 
+import re
 from dataclasses import dataclass
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch.nn.parameter import is_lazy
+from torch.nn.utils.parametrize import ParametrizationList
 from torch.optim import SGD, Adam, Optimizer
 
 from regsearch.errors import InputError
 from regsearch.modules.layers import TRANSPOSED, Layers, is_norm, join
 from regsearch.regularizers.base import Role, Weight
 from regsearch.stack.optimizer import adam_step_size
+from regsearch.tracing.roles import inside
 
 
 def has_step_size(optimizer: Optimizer) -> bool:
@@ -143,14 +146,29 @@ def _role(layer: nn.Module, name: str, parameter: Tensor) -> Role:
     return "weight" if parameter.dim() > 1 and not added else "bias"
 
 
+def _undecayed(layers: Layers) -> set[int]:
+    """The ids of parameters that the model marks as no weights to shrink, as Mamba and timm do."""
+    found = {id(p) for p in layers.module.parameters() if getattr(p, "_no_weight_decay", False)}
+    for layer in layers.distinct.values():
+        if callable(getattr(layer, "no_weight_decay", None)):
+            names = layer.no_weight_decay()  # type: ignore[operator]
+            found |= {id(p) for name, p in layer.named_parameters() if inside(name, names)}
+    return found
+
+
 def find_weights(layers: Layers) -> list[ParameterWeight]:
     """The chosen layers' parameters and running statistics, frozen or not, each once."""
     found: dict[int, ParameterWeight] = {}
+    undecayed = _undecayed(layers)
     for layer_name, layer in layers.every.items():
         if isinstance(layer, Gates):
             continue
         tensors: list[tuple[str, Role, Tensor]] = [
-            (name, _role(layer, name, parameter), parameter)
+            (
+                name,
+                "bias" if id(parameter) in undecayed else _role(layer, name, parameter),
+                parameter,
+            )
             for name, parameter in layer.named_parameters(recurse=False, remove_duplicate=False)
         ]
         tensors += [
@@ -164,10 +182,18 @@ def find_weights(layers: Layers) -> list[ParameterWeight]:
                 found[id(tensor)].keys.append(key)
             elif tensor.is_floating_point():
                 found[id(tensor)] = ParameterWeight([key], role, tensor, layer)
+    return [weight for weight in found.values() if layers.picks(weight.keys)]
+
+
+def indirect_weights(layers: Layers, weights: list[ParameterWeight]) -> list[ParameterWeight]:
+    """Those that a layer doesn't use as they are, but computes its weight from."""
     return [
         weight
-        for weight in found.values()
-        if layers.picks([key.rpartition(".")[0] for key in weight.keys])
+        for weight in weights
+        if isinstance(weight.layer, ParametrizationList)
+        # As the older `weight_norm` and `spectral_norm`, and pruning, name them.
+        or re.search(r"weight\w*_(g|v|orig)$", weight.name)
+        or (layers.flow and weight.name in layers.flow.normalized)
     ]
 
 

@@ -19,6 +19,8 @@ class Batch:
     x: Tensor
     # (K or 1, B, C): class probabilities, or the target. None where the labels are out of reach.
     y: Tensor | None = None
+    # Other images that must move as `x` does, such as masks; their sides are multiples of its.
+    aligned: tuple[Tensor, ...] = ()
 
 
 class Weight(ABC):

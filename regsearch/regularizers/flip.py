@@ -11,6 +11,6 @@ class Flip(Regularizer):
     knob = "flip"
 
     def augment(self, batch: Batch) -> Batch:
-        x = batch.x
-        mirrored = self.uniform(1, x.shape[1], 1, 1, 1) < self.strength(5)
-        return replace(batch, x=torch.where(mirrored, x.flip(-1), x))
+        mirrored = self.uniform(1, batch.x.shape[1], 1, 1, 1) < self.strength(5)
+        x, *aligned = (torch.where(mirrored, x.flip(-1), x) for x in (batch.x, *batch.aligned))
+        return replace(batch, x=x, aligned=tuple(aligned))

@@ -14,13 +14,13 @@ from regsearch.errors import InputError
 from regsearch.knobs import ModelKind
 from regsearch.results.archives import REBUILD, is_intact, missing_or_damaged
 
-FORMAT = 1
+FORMAT = 2
 
 _version = cache(version)
 
 
 def pack(
-    state: Mapping[str, Tensor],
+    state: Mapping[str, Any],
     *,
     kind: ModelKind,
     hparams: Mapping[str, Any],
@@ -34,7 +34,8 @@ def pack(
         "pytorch-lightning_version": _version("pytorch-lightning"),
         # A copy, or a slice of a stack would bring the whole stack's storage with it.
         "state_dict": {
-            name: t.detach().to("cpu", copy=True).contiguous() for name, t in state.items()
+            name: t.detach().to("cpu", copy=True).contiguous() if isinstance(t, Tensor) else t
+            for name, t in state.items()
         },
         "hyper_parameters": dict(hparams),
         "regsearch": ours | dict(extra or {}),

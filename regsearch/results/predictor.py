@@ -94,7 +94,8 @@ class Predictor:
     def _member(spec: StudySpec, checkpoint: dict[str, Any]) -> Callable[[Any], np.ndarray]:
         if checkpoint["regsearch"]["kind"] == "mlp":
             return partial(predict_plain, plain_mlp(checkpoint))
-        from regsearch.modules.assembly import predict_rows, restore
+        from regsearch.modules.prediction import predict_rows
+        from regsearch.modules.restoring import restore
 
         return partial(predict_rows, restore(spec, checkpoint), checkpoint)
 

@@ -12,14 +12,12 @@ from dataclasses import dataclass
 from regsearch.errors import InputError, StudyError
 from regsearch.search.signals import Signals
 from regsearch.training.messages import (
-    Describe,
     Description,
     Event,
     Failed,
     Idle,
     Ready,
     Request,
-    Score,
     Scored,
     Verdict,
 )
@@ -58,7 +56,7 @@ class Task(ABC):
 class Question(Task):
     """A request with one answer. It is made when it is sent, since it can hold large weights."""
 
-    def __init__(self, doing: str, request: Callable[[], Describe | Score]) -> None:
+    def __init__(self, doing: str, request: Callable[[], Request]) -> None:
         self.doing, self.request = doing, request
         self.answer: Description | Scored | None = None
         self.losses = 0

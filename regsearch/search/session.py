@@ -8,12 +8,13 @@ import time
 from contextlib import suppress
 from typing import Any
 
-from regsearch.errors import StudyError
+from regsearch.errors import InputError, StudyError
 from regsearch.report.page import write_report
 from regsearch.results.archives import missing_or_damaged
 from regsearch.results.summary import Summary
 from regsearch.search.algorithms import check_algorithms, make_pruner
 from regsearch.search.crew import Crew
+from regsearch.search.delivery import check_delivery
 from regsearch.search.earlier import Earlier
 from regsearch.search.finish import Choices, Contender, Finish
 from regsearch.search.identity import claim
@@ -60,6 +61,7 @@ class Session:
             plan, self.ledger, crew, self.stacking, finishes=finishes, say=listener.say
         )
         self.doing = "searching"
+        self.deliverable = True
         self.shown = self.saved = 0.0
         self.first_step: tuple[float, float] | None = None
         self.mirrors = Mirrors(plan, warn=listener.say)
@@ -185,6 +187,11 @@ class Session:
             if plan.description.has_test:
                 self._announce("scoring the test rows")
                 tested = judge(plan, self.crew, choices)
+        try:
+            choices.notes += check_delivery(self.crew, choices.winner.first)
+        except InputError:
+            self.deliverable = False
+            raise
         # A finish that time cut short is taken up again by the next run.
         self._adopt(choices, tested, basis=self._basis(finishes) if whole else None)
 
@@ -223,7 +230,7 @@ class Session:
             leaders = self.search.leaders
             best = self.search.shelf.get(str(leaders[0].number)) if leaders else None
             # What an earlier finish chose is worth more than an unconfirmed leader.
-            if best and not self.earlier.finished and self._improves(best):
+            if best and self.deliverable and not self.earlier.finished and self._improves(best):
                 self.summary = save_choices(self.plan, Choices(Contender(best), best), {})
             self.summary.status = "stopped"
             self._save()

@@ -81,6 +81,16 @@ class Score:
 
 
 @dataclass(frozen=True)
+class Rescore:
+    """Load a fit's checkpoints and score the validation rows again. Answered by `Scored`, or by
+    `Failed` if they don't give what the fit reported."""
+
+    checkpoints: tuple[bytes, ...]
+    metrics: dict[str, float]
+    predictions: np.ndarray | None
+
+
+@dataclass(frozen=True)
 class Describe:
     """Build the model, and show on a real batch that each searched knob does something."""
 
@@ -107,12 +117,18 @@ class Description:
     has_test: bool
     # For each searched knob, the layers that it touches.
     layers: dict[str, tuple[str, ...]] = field(default_factory=dict)
+    # Knobs that aren't in the default space, and why not.
+    left_out: dict[str, str] = field(default_factory=dict)
+    # Knobs that can't do what their card says on this module, and why not.
+    refused: dict[str, str] = field(default_factory=dict)
+    # Why scores of this study from format 1 weren't true, if they weren't.
+    format_1_fault: str | None = None
     # Sentences for `check`: the model's own dropout and decay, and the like.
     notes: tuple[str, ...] = ()
     # A hash of the user's source code for the model and the data, by file or class.
     sources: dict[str, str] = field(default_factory=dict)
-    # Of the user's own loaders: a hash of the training rows and one of the validation rows, under
-    # "train" and "validation". One is missing if its rows differ from pass to pass.
+    # Of the user's own loaders: hashes of the rows, under "train", "validation" and "test". One is
+    # missing if its rows differ from pass to pass.
     batches: dict[str, str] = field(default_factory=dict)
     # Sentences on what was done to the rows of those loaders.
     data_notes: tuple[str, ...] = ()
@@ -165,6 +181,8 @@ class Scored:
     # Other modules, where their labels are known: (2, rows), each test row's loss under the model
     # and under the best constant guess.
     against_guess: np.ndarray | None = None
+    # Sentences: what a `Rescore` couldn't check.
+    notes: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -182,7 +200,7 @@ class Idle:
     pass
 
 
-Request = Train | Score | Describe
+Request = Train | Score | Rescore | Describe
 Event = Ready | Description | Progress | Snapshot | Finished | Scored | Failed | Idle
 
 

@@ -18,6 +18,7 @@ from regsearch.training.messages import (
     Job,
     Ready,
     Request,
+    Rescore,
     Score,
     Slot,
     Train,
@@ -51,6 +52,8 @@ class Worker:
                     self.runner.train(request)
                 case Score():
                     self.channel.send(self.runner.score(request))
+                case Rescore():
+                    self.channel.send(self.runner.rescore(request))
                 case Describe():
                     # The owner describes our own MLP itself, so a stack is never asked.
                     self.channel.send(self.runner.describe())  # type: ignore[union-attr]

@@ -21,12 +21,14 @@ from regsearch.training.messages import (
     Ending,
     Job,
     Progress,
+    Rescore,
     Score,
     Scored,
     Slot,
     Train,
     Verdict,
 )
+from regsearch.training.round_trip import check_predictions
 from regsearch.training.scoring import scored_rows
 from regsearch.training.stacked_fits import StackedFits
 
@@ -38,6 +40,7 @@ class StackRunner:
         self.dataset = open_dataset(job.dataset)
         self.rows = Rows(self.dataset, torch.device(slot.device))
         self.prepared = lru_cache(maxsize=8)(self._prepare)
+        self.round_trip_made = False
 
     def _prepare(self, method: str, bins: int, refit: bool) -> list[PreparedFold]:
         everything = Fold(self.dataset.development, np.empty(0, int))
@@ -96,9 +99,21 @@ class StackRunner:
                 assert isinstance(verdict, Verdict)
                 endings = dict.fromkeys(verdict.prune, "pruned") | endings  # type: ignore[assignment]
             for finished in fits.leave(endings):
+                if finished.predictions is not None and not self.round_trip_made:
+                    self.rescore(Rescore(finished.checkpoints, {}, finished.predictions))
                 self.channel.send(finished)
             if len(endings) == len(metrics):
                 return
+
+    def rescore(self, request: Rescore) -> Scored:
+        assert request.predictions is not None
+        again = [
+            predict_plain(plain_mlp(unpack(saved)), self.dataset.x[fold.validation])
+            for saved, fold in zip(request.checkpoints, self.dataset.folds, strict=True)
+        ]
+        check_predictions(request.predictions, np.concatenate(again))
+        self.round_trip_made = True
+        return Scored(0)
 
     def score(self, request: Score) -> Scored:
         x = self.dataset.x[self.dataset.test]

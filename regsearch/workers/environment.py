@@ -36,6 +36,8 @@ _DEFAULTS = {
     "OMP_WAIT_POLICY": "PASSIVE",
     # But with no spin at all, waking them makes a small step up to four times slower.
     "GOMP_SPINCOUNT": "3000",
+    # A split that is made from a set of names must be the same in every worker.
+    "PYTHONHASHSEED": "0",
     # So that the log holds a killed worker's last words.
     "PYTHONUNBUFFERED": "1",
     "PYTHONFAULTHANDLER": "1",

@@ -65,29 +65,33 @@ def test_a_knob_that_needs_the_modules_help_says_so(knob):
 
 
 class Watcher(Theirs):
-    def __init__(self):
-        super().__init__()
-        self.batches = []
+    """Keeps its batches. `read` gives a batch's input and its target."""
+
+    def __init__(self, read=lambda batch: batch, net=None):
+        super().__init__(nn.Linear(6, 6) if net is None else net)
+        self.batches, self.read = [], read
 
     def training_step(self, batch, batch_idx):
         self.batches.append(batch)
-        return self.net(X).sum()
+        x, y = self.read(batch)
+        return functional.mse_loss(self.net(x), y)
 
 
 @pytest.mark.parametrize(
     ("batch", "input_key", "target_key"),
     [
         ((X, X), 0, 1),
-        ([X, X], 0, 1),
+        ([X, X], 1, 0),
         (Pair(X, X), 0, 1),
-        ({"price": X, "image": X}, "image", "price"),
+        ({"image": X, "price": X}, "price", "image"),
         ({"labels": X, "id": Y, "signal": X}, "signal", "labels"),
     ],
-    ids=["tuple", "list", "namedtuple", "named key", "unknown key"],
+    ids=["tuple", "list", "namedtuple", "misleading key", "unknown key"],
 )
 def test_input_knobs_change_the_input_and_nothing_else(batch, input_key, target_key):
     original = X.clone()
-    fit(module := Watcher(), loader([batch]), callbacks=[Regularize(input_noise=0.5)])
+    module = Watcher(lambda batch: (batch[input_key], batch[target_key]))
+    fit(module, loader([batch]), callbacks=[Regularize(input_noise=0.5)])
     (seen,) = module.batches
     assert type(seen) is type(batch)
     assert (seen[input_key] - X).std() == pytest.approx(0.5, abs=0.1)
@@ -108,23 +112,22 @@ def test_input_knobs_act_in_training_only_and_after_an_embedding(knob, tokens):
 
 def test_image_knobs_take_uint8_images():
     images = torch.randint(256, (8, 1, 4, 4), dtype=torch.uint8)
-    fit(module := Watcher(), loader([(images, Y[:8])]), callbacks=[Regularize(flip=1)])
+    module = Watcher(lambda b: (b[0] / 255, b[1]), nn.Sequential(nn.Conv2d(1, 1, 4), nn.Flatten()))
+    fit(module, loader([(images, X[:8, :1])]), callbacks=[Regularize(flip=1)])
     assert module.batches[0][0].equal(images.flip(-1))
 
 
 @pytest.mark.parametrize(
-    ("knobs", "batch", "message"),
+    ("knobs", "batch", "read", "message"),
     [
-        ({"flip": 0.5}, (X, Y), "flip needs images"),
-        ({"input_noise": 0.1}, (X.long(), Y), "must be floats, or tokens"),
-        ({"input_noise": 0.1}, X, "bare tensor is its own target"),
-        ({"input_noise": 0.1}, {"labels": X}, "which of the batch's keys"),
-        ({"input_noise": 0.1}, (["some", "text"], Y), "found str"),
+        ({"flip": 0.5}, (X, X), lambda batch: batch, "flip needs images"),
+        ({"input_noise": 0.1}, {"labels": X}, lambda b: (X, b["labels"]), "finds no input"),
+        ({"input_noise": 0.1}, (["some", "text"], X), lambda b: (X, b[1]), "finds no input"),
     ],
 )
-def test_inputs_that_a_knob_cannot_change_are_an_error(knobs, batch, message):
+def test_inputs_that_a_knob_cannot_change_are_an_error(knobs, batch, read, message):
     with pytest.raises(InputError, match=message):
-        fit(Watcher(), loader([batch]), callbacks=[Regularize(**knobs)])
+        fit(Watcher(read), loader([batch]), callbacks=[Regularize(**knobs)])
 
 
 def test_label_smoothing_reaches_the_training_loss_but_not_the_validation_loss():

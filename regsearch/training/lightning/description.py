@@ -4,12 +4,14 @@ from collections.abc import Mapping
 from typing import Any
 
 from regsearch.errors import InputError
-from regsearch.knobs import KNOBS
+from regsearch.knobs import BUILT_IN, KNOBS
 from regsearch.spec.space import Choice, Fixed, Range, Space, leaves
+from regsearch.training.lightning.audit import Audit, NoTestRows
 from regsearch.training.lightning.default_space import default_space
 from regsearch.training.lightning.probe import Facts, probe
-from regsearch.training.lightning.scoring import totals_on_test
+from regsearch.training.lightning.scoring import validate
 from regsearch.training.lightning.sources import source_hashes
+from regsearch.training.lightning.tally import require
 from regsearch.training.lightning.workbench import Workbench
 from regsearch.training.messages import Description
 
@@ -37,7 +39,11 @@ def describe(bench: Workbench) -> Description:
     plain = probe(bench, arguments, gather_facts=True)
     facts = plain.facts
     assert facts is not None
-    space = default_space(spec, facts) if spec.search is None else spec.search
+    pretrained = _pretrained(bench, arguments, facts)
+    space = spec.search
+    left_out: dict[str, str] = {}
+    if space is None:
+        space, left_out = default_space(spec, facts, pretrained=bool(pretrained))
     trial = _KnobTrial(bench, arguments, facts, plain.trace)
     faults = {
         name: fault
@@ -49,13 +55,22 @@ def describe(bench: Workbench) -> Description:
     space = {key: dimension for key, dimension in space.items() if key not in faults}
     if spec.search is None and not space:
         raise InputError("\n".join(["No knob of the default space applies.", *faults.values()]))
-    notes, has_test = _notes(facts, space), bench.has_test(arguments)
+    left_out |= {name: fault.removeprefix(name).lstrip(": ") for name, fault in faults.items()}
+    notes, has_test = _notes(facts, space, pretrained), bench.has_test(arguments)
+    data_notes = []
     if has_test and (facts.kind == "other" or not bench.rows):
         try:
-            totals_on_test(bench, arguments, None, batches=4)
+            scores = validate(bench, arguments, None, test=True, batches=4)
+            require(spec.objective.metric, scores.totals)
+        except NoTestRows as error:
+            has_test = False
+            data_notes.append(str(error))
         except Exception as error:
             has_test = False
-            notes.append(f"The test data goes unused, as the validation loop fails on it: {error}")
+            data_notes.append(
+                f"The test data goes unused, as the validation loop fails on it: {error}"
+            )
+    audit = None if bench.rows else bench.own_data(arguments).audit
     places = facts.survey.layers
     return Description(
         kind=facts.kind,
@@ -63,9 +78,36 @@ def describe(bench: Workbench) -> Description:
         steps=facts.validations,
         has_test=has_test,
         layers={name: places[name] for name in leaves(space) if name in places},
+        left_out=left_out,
+        refused=facts.survey.refused,
+        format_1_fault=_format_1_fault(facts, audit),
         notes=tuple(notes),
         sources=source_hashes(spec),
+        batches=audit.hashes if audit else {},
+        data_notes=(*(audit.notes if audit else ()), *data_notes),
     )
+
+
+def _pretrained(bench: Workbench, arguments: dict[str, Any], facts: Facts) -> str | None:
+    """The evidence that the model has learned something already, if there is any."""
+    if facts.survey.trained_norms:
+        return "its norm layers have learned something"
+    if facts.kind in BUILT_IN or facts.seeds_itself:
+        return None
+    bench.sweep()
+    other = probe(bench, arguments, gather_facts=True, seed=1).facts
+    assert other is not None
+    sizes = [size for _, size in facts.weights.values()]
+    same = [found[1] for name, found in facts.weights.items() if other.weights.get(name) == found]
+    return "most of its weights don't depend on the seed" if 2 * sum(same) > sum(sizes) else None
+
+
+def _format_1_fault(facts: Facts, audit: Audit | None) -> str | None:
+    if audit and any(overlap.left_out for overlap in audit.validation):
+        return "its scores rest on validation rows that were trained on"
+    if facts.flow and facts.flow.spared:
+        return f"its knobs could change {_some(facts.flow.spared)}, which makes the target"
+    return None
 
 
 def _values(leaf: Leaf) -> list[Any]:
@@ -137,7 +179,7 @@ def _some(names: Any) -> str:
     return ", ".join(names[:_SHOWN]) + more
 
 
-def _notes(facts: Facts, space: Space) -> list[str]:
+def _notes(facts: Facts, space: Space, pretrained: str | None) -> list[str]:
     by_rate: dict[float, list[str]] = {}
     for layer, rate in facts.survey.dropout.items():
         by_rate.setdefault(rate, []).append(layer)
@@ -146,6 +188,13 @@ def _notes(facts: Facts, space: Space) -> list[str]:
     decay = " and ".join(f"{value:g}" for value in facts.own_decay) if any(facts.own_decay) else ""
     notes = []
     if facts.kind in ("other", "subclass"):
+        notes.append(
+            f"The model counts as pretrained: {pretrained}."
+            if pretrained
+            else "The model doesn't count as pretrained."
+        )
+        if facts.flow and facts.flow.spared:
+            notes.append(f"No knob touches {_some(facts.flow.spared)}, which makes the target.")
         notes.append(f"The model's own dropout: {rates or 'none'}.")
         if facts.idle_dropout:
             notes.append("It arrives in eval mode, so that acts only once the dropout knob is on.")

@@ -11,12 +11,14 @@ from torch.utils.data import Dataset
 from regsearch.errors import InputError
 from regsearch.modules.patching import overrides
 from regsearch.modules.preprocessing import training_sample
+from regsearch.modules.seeds import seeded
 from regsearch.modules.shape import Shape
 from regsearch.spec.build import build
 from regsearch.spec.seeds import derive_seed
 from regsearch.spec.study import StudySpec
-from regsearch.training.lightning.scratch import prepare_once
-from regsearch.training.lightning.seeds import seeded
+from regsearch.training.lightning.audit import Audit, flattened
+from regsearch.training.lightning.scratch import agrees_with_other_workers, prepare_once
+from regsearch.training.lightning.tally import loader_in
 from regsearch.training.lightning.tensor_loader import quickened
 
 LOADER_HOOKS = ("train_dataloader", "val_dataloader", "test_dataloader")
@@ -35,7 +37,8 @@ def carrier(lightning: ModuleType, hooks: Mapping[str, Callable[..., Any]]) -> A
 
 
 class OwnData:
-    def __init__(self, spec: StudySpec, job_id: str) -> None:
+    def __init__(self, spec: StudySpec, job_id: str, setting: str) -> None:
+        """`setting` names the values of `data.X`, and the rank."""
         self.seed, self.job_id = spec.seed, job_id
         # Only `shape` reads this, and only for a built-in module.
         self.task = spec.model.init_args.get("task") or spec.data.task
@@ -44,6 +47,9 @@ class OwnData:
         self.source: Any = made if hasattr(made, "train_dataloader") else None
         self.loaders = {} if self.source is not None else _named_loaders(made)
         self.stages: set[str] = set()
+        self.scored = loader_in(spec.objective.metric) or 0
+        self.audit: Audit | None = None
+        self.key = f"{job_id}-{derive_seed(setting)}"
 
     @property
     def has_test(self) -> bool:
@@ -88,7 +94,7 @@ class OwnData:
     def _set_up(self, stage: str) -> None:
         assert self.source is not None
         with seeded(self.seed):
-            getattr(self.source, "setup", _nothing)(stage)
+            getattr(self.source, "setup", nothing)(stage)
             if stage == "fit":
                 self.source.train_dataloader()
 
@@ -103,39 +109,58 @@ class OwnData:
             own.trainer = trainer
             names = (*LOADER_HOOKS, *TRANSFER_HOOKS)
             hooks = {name: getattr(own, name) for name in names if _has(own, name)}
-        if test:
-            hooks["val_dataloader"] = hooks["test_dataloader"]
-        for name in hooks.keys() & LOADER_HOOKS:
-            hooks[name] = partial(self._load, hooks[name], trainer, seed)
+        makers = {
+            name: partial(self._make, hooks[name], trainer) for name in hooks.keys() & LOADER_HOOKS
+        }
+        if "val_dataloader" in makers:
+            audit = self._audit(makers, test)
+            makers["val_dataloader"] = partial(
+                audit.scored, makers["val_dataloader"], makers["test_dataloader"] if test else None
+            )
+        hooks |= {name: partial(self._load, make, trainer, seed) for name, make in makers.items()}
         if not isinstance(own, lightning.LightningDataModule):
             return carrier(lightning, hooks)
         # The module may read `trainer.datamodule`, so it gets the real thing, already set up.
-        vars(own).update(hooks, prepare_data=None, setup=_nothing, teardown=_nothing)
+        vars(own).update(hooks, prepare_data=None, setup=nothing, teardown=nothing)
         return own
 
-    def _load(self, make: Callable[[], Any], trainer: Any, seed: int) -> Any:
+    def _audit(self, makers: Mapping[str, Callable[[], Any]], test: bool) -> Audit:
+        if self.audit is None:
+            audit = Audit(
+                makers["train_dataloader"](),
+                makers["val_dataloader"](),
+                seed=self.seed,
+                scored=self.scored,
+            )
+            if not agrees_with_other_workers(self.key, audit.hashes.get("validation", "")):
+                raise InputError(
+                    "The validation rows differ from one worker to the next, so trials can't be "
+                    "compared, and one worker's test rows may be another's training rows. Give "
+                    "whatever draws the split a fixed seed."
+                )
+            self.audit = audit
+        if test and self.audit.test is None:
+            self.audit.add_test(makers["test_dataloader"]())
+        return self.audit
+
+    def _make(self, make: Callable[[], Any], trainer: Any) -> Any:
         # Some modules draw their split here, not in `setup`; others a new sample at each reload.
         reloads = bool(trainer.reload_dataloaders_every_n_epochs)
         with seeded(self.seed + trainer.current_epoch * reloads):
-            loaders = make()
+            return make()
+
+    def _load(self, make: Callable[[], Any], trainer: Any, seed: int) -> Any:
+        loaders = make()
         # A loader's private generator would carry its state from one trial to the next.
-        for loader in _flattened(loaders):
+        for loader in flattened(loaders):
             for holder in (loader, getattr(loader, "sampler", None)):
                 if hasattr(generator := getattr(holder, "generator", None), "manual_seed"):
                     generator.manual_seed(derive_seed(seed, trainer.current_epoch))  # type: ignore[union-attr]
         return quickened(loaders)
 
 
-def _nothing(stage: str | None = None) -> None:
+def nothing(stage: str | None = None) -> None:
     pass
-
-
-def _flattened(loaders: Any) -> Iterator[Any]:
-    if isinstance(loaders, Mapping | list | tuple):
-        for item in loaders.values() if isinstance(loaders, Mapping) else loaders:
-            yield from _flattened(item)
-    else:
-        yield loaders
 
 
 def _named_loaders(made: Any) -> dict[str, Any]:

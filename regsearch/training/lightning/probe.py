@@ -4,25 +4,30 @@ import math
 import warnings
 import zlib
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.nn.parameter import is_lazy
 
 from regsearch.errors import InputError
-from regsearch.knobs import ModelKind
-from regsearch.modules.assembly import kind_in, weights_of
-from regsearch.modules.inputs import change_input
-from regsearch.modules.layers import is_norm
-from regsearch.modules.patching import overrides
-from regsearch.modules.survey import Survey, survey
-from regsearch.modules.weights import has_step_size
+from regsearch.knobs import BUILT_IN, ModelKind
+from regsearch.modules.assembly import kind_in
+from regsearch.modules.layers import Layers, is_norm, is_ours
+from regsearch.modules.patching import overrides, wrap
+from regsearch.modules.seeds import seed_all
+from regsearch.modules.state import weights_of
+from regsearch.modules.survey import Survey, flow_of, survey_of
+from regsearch.modules.weights import find_weights, has_step_size
 from regsearch.spec.build import with_params
 from regsearch.spec.study import StudySpec
+from regsearch.tracing.flow import Flow
+from regsearch.tracing.images import Images
+from regsearch.tracing.inputs import Site
 from regsearch.training.lightning.ranks import gather
-from regsearch.training.lightning.seeds import seed_all
 from regsearch.training.lightning.workbench import Workbench
 
 # An average of weights differs from the weights only after the second.
@@ -49,8 +54,12 @@ class Facts:
     optimizers: tuple[str, ...]
     own_decay: tuple[float, ...]
     proximal: bool
-    # Of the first batch, if they can be told from the rest of it.
-    inputs: Tensor | None
+    # What the first batch showed; None if the step couldn't be watched.
+    flow: Flow | None
+    # Before training: a checksum of each weight, and its size.
+    weights: dict[str, tuple[int | None, int]]
+    # Whether the module set the global seed as it was built.
+    seeds_itself: bool
 
 
 @dataclass(frozen=True)
@@ -92,14 +101,16 @@ def _thawing(spec: StudySpec, module: Any) -> frozenset[str]:
 
 
 class _Probe:
-    def __init__(self, spec: StudySpec, gather_facts: bool) -> None:
-        self.spec, self.gather_facts = spec, gather_facts
+    def __init__(self, spec: StudySpec, gather_facts: bool, seed: int) -> None:
+        self.spec, self.gather_facts, self.seed = spec, gather_facts, seed
+        self.undo = ExitStack()
         self.found: dict[str, Any] = {}
         self.losses: list[Tensor] = []
         self.steps = 0
         self.trace: int | None = None
 
     def on_fit_start(self, trainer: Any, module: Any) -> None:
+        self.seeds_itself = torch.initial_seed() != self.seed
         seed_all(self.spec.seed)
 
     def on_train_start(self, trainer: Any, module: Any) -> None:
@@ -111,6 +122,7 @@ class _Probe:
             )
         if self.gather_facts:
             self._look(trainer, module)
+            wrap(self.undo, module, "training_step", partial(self._watch, module))
         # Only now, since schedules have been planned from these.
         trainer.accumulate_grad_batches = trainer.check_val_every_n_epoch = 1
         trainer.fit_loop.min_epochs = trainer.fit_loop.epoch_loop.min_steps = None
@@ -118,11 +130,8 @@ class _Probe:
     def _look(self, trainer: Any, module: Any) -> None:
         groups = [group for optimizer in trainer.optimizers for group in optimizer.param_groups]
         updates = trainer.estimated_stepping_batches
-        chosen = {name: list(patterns) or None for name, patterns in self.spec.layers}
         self.found = {
             "kind": kind_in(self.spec, module),
-            "survey": survey(module, **chosen),
-            "has_norms": any(map(is_norm, module.modules())),
             "idle_dropout": any(
                 isinstance(layer, nn.Dropout) and layer.p and not layer.training
                 for layer in module.modules()
@@ -134,22 +143,47 @@ class _Probe:
             "optimizers": tuple(type(optimizer).__name__ for optimizer in trainer.optimizers),
             "own_decay": tuple(sorted({float(g.get("weight_decay") or 0) for g in groups})),
             "proximal": all(map(has_step_size, trainer.optimizers)),
-            "inputs": None,
+            "seeds_itself": self.seeds_itself,
         }
 
+    def _watch(self, module: Any, step: Any, batch: Any, *args: Any, **kwargs: Any) -> Any:
+        if "flow" not in self.found:
+            flow = None
+            if self.found["kind"] in BUILT_IN:
+                site = Site("batch", path=(0,), shape=tuple(batch[0].shape))
+                number = "the target" if module.task == "regression" else None
+                flow = Flow(inputs=(site,), images=Images(number=number))
+            elif not isinstance(batch, Iterator):
+                with suppress(InputError):
+                    flow = flow_of(
+                        module,
+                        batch,
+                        step=lambda batch: step(batch, *args, **kwargs),
+                        optimizers=module.trainer.optimizers,
+                    )
+            own = module.settings if is_ours(module) else {}
+            chosen = {name: list(patterns) or own.get(name) for name, patterns in self.spec.layers}
+            layers = Layers(module, **chosen, flow=None if self.found["kind"] in BUILT_IN else flow)
+            self.found |= {
+                "flow": flow,
+                "survey": survey_of(layers),
+                "has_norms": any(map(is_norm, layers.chosen.values())),
+                "weights": {
+                    weight.name: (_checksum([weight.tensor]), weight.tensor.numel())
+                    for weight in find_weights(layers)
+                    if weight.role == "weight"
+                    and not is_lazy(weight.tensor)
+                    and weight.tensor.any()
+                },
+            }
+        return step(batch, *args, **kwargs)
+
     def on_train_batch_start(self, trainer: Any, module: Any, batch: Any, batch_idx: int) -> None:
-        if self.found and not self.steps:
-            with suppress(InputError):
-                change_input(batch, self._keep_inputs)
         # A warm-up may start at zero, where nothing that acts on the update would show.
         for optimizer in trainer.optimizers:
             for group in optimizer.param_groups:
                 if isinstance(group.get("lr"), int | float):
                     group["lr"] = _peak_rate(group)
-
-    def _keep_inputs(self, x: Tensor) -> Tensor:
-        self.found["inputs"] = x.detach().to_dense().to("cpu", copy=True)
-        return x
 
     def on_train_batch_end(self, trainer: Any, module: Any, outputs: Any, *_: Any) -> None:
         if isinstance(outputs, Mapping) and isinstance(outputs.get("loss"), Tensor):
@@ -160,13 +194,19 @@ class _Probe:
             raise _Enough
 
     def on_train_end(self, trainer: Any, module: Any) -> None:
-        self.trace = 0
-        for tensor in (*self.losses, *weights_of(module).values()):
-            if tensor.isnan().any():
-                self.trace = None
-                return
-            data = tensor.to_dense().contiguous().view(-1).view(torch.uint8).numpy().data
-            self.trace = zlib.crc32(data, self.trace)
+        self.trace = _checksum([*self.losses, *weights_of(module).values()])
+
+
+def _checksum(values: list[Any]) -> int | None:
+    """None if any is NaN."""
+    total = 0
+    for tensor in (value.detach().cpu() for value in values if isinstance(value, Tensor)):
+        if tensor.isnan().any():
+            return None
+        total = zlib.crc32(
+            tensor.to_dense().contiguous().view(-1).view(torch.uint8).numpy().data, total
+        )
+    return total
 
 
 @contextmanager
@@ -192,7 +232,10 @@ def _strictly(bench: Workbench) -> Iterator[None]:
             torch.use_deterministic_algorithms(False, warn_only=warn_only)
 
 
-def probe(bench: Workbench, params: Mapping[str, Any], *, gather_facts: bool = False) -> Outcome:
+def probe(
+    bench: Workbench, params: Mapping[str, Any], *, gather_facts: bool = False, seed: int = 0
+) -> Outcome:
+    """`seed` is added to the study's for the initial weights."""
     spec = with_params(bench.job.spec, params)
     options: dict[str, Any] = {"num_sanity_val_steps": 0}
     if spec.train.trainer.get("precision") in (16, "16", "16-mixed"):
@@ -202,8 +245,8 @@ def probe(bench: Workbench, params: Mapping[str, Any], *, gather_facts: bool = F
         bench.rig(
             params,
             _Probe,
-            [spec, gather_facts],
-            weights_seed=spec.seed,
+            [spec, gather_facts, spec.seed + seed],
+            weights_seed=spec.seed + seed,
             order_seed=spec.seed,
             **options,
         ) as (rig, seen),

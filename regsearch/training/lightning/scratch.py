@@ -32,3 +32,14 @@ def prepare_once(owner: Any, job_id: str, *, again: bool = False) -> bool:
         finally:
             lock.unlink(missing_ok=True)
     return True
+
+
+def agrees_with_other_workers(key: str, value: str) -> bool:
+    """Whether the first worker of this pool to ask under this key had the same value."""
+    if "REGSEARCH_SCRATCH" not in os.environ:
+        return True
+    file = scratch_folder() / f"regsearch-{key}.agreed"
+    with FileLock(f"{file}.lock"):
+        if not file.exists():
+            file.write_text(value)
+        return file.read_text() == value

@@ -1,6 +1,7 @@
 """What a module logs, as one number for each metric and validation."""
 
 import math
+import re
 from collections.abc import Mapping
 from numbers import Real
 from typing import Any
@@ -30,6 +31,11 @@ def without_forks(metrics: Mapping[str, float], objective: str) -> dict[str, flo
     """Lightning adds two more names for a metric that is logged both by step and by epoch."""
     forks = {f"{name}_{level}" for name in metrics for level in ("step", "epoch")} - {objective}
     return {name: value for name, value in metrics.items() if name not in forks}
+
+
+def loader_in(metric: str) -> int | None:
+    """The number that Lightning adds to a metric's name where there are several loaders."""
+    return int(found[1]) if (found := re.search(r"/dataloader_idx_(\d+)$", metric)) else None
 
 
 def require(metric: str, logged: Mapping[str, float]) -> None:

@@ -11,11 +11,11 @@ from typing import Any
 from torch import Tensor
 
 from regsearch.errors import InputError
-from regsearch.modules.assembly import weights_of
+from regsearch.modules.seeds import seed_all
+from regsearch.modules.state import State, attributes_of
 from regsearch.spec.seeds import derive_seed
 from regsearch.spec.study import StudySpec
 from regsearch.training.lightning.ranks import gather, mean_over_ranks
-from regsearch.training.lightning.seeds import seed_all
 from regsearch.training.lightning.tally import Tally, require
 from regsearch.training.messages import Channel, Ending, Progress, Slot, Snapshot, Train, Verdict
 
@@ -37,7 +37,8 @@ class Course:
     epochs: float = 0.0
     best_step: int | None = None
     best_score: float = math.inf
-    best_weights: dict[str, Tensor] = field(default_factory=dict)
+    best_weights: dict[str, Any] = field(default_factory=dict)
+    best_attributes: dict[str, Any] = field(default_factory=dict)
 
 
 def _ends_epoch(trainer: Any) -> bool:
@@ -60,10 +61,18 @@ class Watcher:
         self.course, self.tally = Course(), Tally()
         self.ending: Ending | None = None
         # The weights that were just validated, until their step is reported.
-        self.validated: dict[str, Tensor] | None = None
+        self.validated: State | None = None
+        self.new_attributes: dict[str, Any] = {}
         self.backward_loss: Tensor | None = None
         self.batches = 0
         self.snapshotting = False
+
+    def meet(self, module: Any) -> None:
+        """Note what the module holds as it is built, before any `setup`."""
+        self.new_attributes = attributes_of(module, {})
+
+    def state_of(self, module: Any) -> State:
+        return State.of(module, self.new_attributes) if self.slot.rank == 0 else State()
 
     def setup(self, trainer: Any, module: Any, stage: str) -> None:
         trainer.callbacks = [*(other for other in trainer.callbacks if other is not self), self]
@@ -114,10 +123,12 @@ class Watcher:
         if not trainer.sanity_checking:
             self._check(trainer)
 
-    def on_validation_batch_end(self, trainer: Any, module: Any, *args: Any, **kwargs: Any) -> None:
+    def on_validation_batch_start(
+        self, trainer: Any, module: Any, *args: Any, **kwargs: Any
+    ) -> None:
         # By the validation's end, a callback that swaps in other weights has swapped them out.
         if self.validated is None and not (trainer.sanity_checking or self.ending):
-            self.validated = weights_of(module) if self.slot.rank == 0 else {}
+            self.validated = self.state_of(module)
 
     def on_validation_end(self, trainer: Any, module: Any) -> None:
         if self.validated is None:
@@ -151,7 +162,7 @@ class Watcher:
 
     def _report(self, trainer: Any, *, epoch_ended: bool) -> None:
         course, request, metric = self.course, self.request, self.objective.metric
-        weights, self.validated = self.validated or {}, None
+        state, self.validated = self.validated or State(), None
         logged = self.tally.take(trainer, epoch_ended=epoch_ended, objective=metric)
         metrics = mean_over_ranks(logged, self.slot)
         require(metric, metrics)
@@ -161,7 +172,8 @@ class Watcher:
         step = len(course.curve)
         score = self.objective.cost(metrics[metric])
         if score < course.best_score or request.refit_epochs:
-            course.best_step, course.best_score, course.best_weights = step, score, weights
+            course.best_step, course.best_score = step, score
+            course.best_weights, course.best_attributes = state.weights, state.attributes
         last = course.epochs >= (request.refit_epochs or trainer.max_epochs)
         last = last or 0 <= trainer.max_steps <= trainer.global_step
         ending = "finished" if last else self._early_ending(trainer, step)

@@ -15,18 +15,19 @@ from typing import Any
 import torch
 
 from regsearch.data.store import open_dataset
-from regsearch.modules.assembly import assemble, lightning_of
+from regsearch.modules.assembly import Assembly, assemble, lightning_of
 from regsearch.modules.layers import is_ours
 from regsearch.modules.patching import overrides
+from regsearch.modules.restoring import restore
+from regsearch.modules.seeds import seed_all
 from regsearch.modules.shape import Shape
 from regsearch.regularizers.input_scaling import InputScaler
 from regsearch.spec.build import build, with_params
 from regsearch.spec.study import StudySpec
 from regsearch.training.lightning.logger import Recorder
-from regsearch.training.lightning.own_data import OwnData, carrier
+from regsearch.training.lightning.own_data import OwnData, carrier, nothing
 from regsearch.training.lightning.row_data import Batches, RowData
 from regsearch.training.lightning.scratch import prepare_once, scratch_folder
-from regsearch.training.lightning.seeds import seed_all
 from regsearch.training.messages import Job, Slot
 
 # The user's data stays set up for this many settings of `data.X`.
@@ -44,11 +45,15 @@ _UNWANTED_ADVICE = (
 @dataclass(frozen=True)
 class Rig:
     trainer: Any
-    module: Any
+    assembly: Assembly
     datamodule: Any
     shape: Shape | None
     # Scales the rows of the study's dataset for a module that isn't ours.
     scaler: InputScaler | None
+
+    @property
+    def module(self) -> Any:
+        return self.assembly.module
 
 
 @cache
@@ -77,7 +82,9 @@ class Workbench:
     def own_data(self, params: Mapping[str, Any]) -> OwnData:
         spec = with_params(self.job.spec, params)
         key = repr(sorted((k, v) for k, v in params.items() if k.startswith("data.")))
-        data = self._own_data.pop(key, None) or OwnData(spec, self.job.id)
+        data = self._own_data.pop(key, None) or OwnData(
+            spec, self.job.id, f"{key} {self.slot.rank}"
+        )
         self._own_data = dict([*self._own_data.items(), (key, data)][-KEPT_DATA:])
         return data
 
@@ -95,21 +102,31 @@ class Workbench:
         order_seed: int,
         refit: bool = False,
         test: bool = False,
+        restore_from: Mapping[str, Any] | None = None,
+        regularized: bool = True,
         **options: Any,
     ) -> Iterator[tuple[Rig, Any]]:
         """Everything new, with a callback made of `mixin(*arguments)`.
 
         With `test`, the test rows stand in for the validation rows, and every rank gets them all.
+        With `restore_from`, the module is the one that users get from that checkpoint.
         `options` replace the study's Trainer arguments.
         """
         spec = with_params(self.job.spec, params)
         own = None if self.rows else self.own_data(params)
         shape = self.rows.shape if self.rows else _shape_from(own, spec)
         seed_all(weights_seed)
-        assembly = assemble(self.job.spec, params, shape)
+        if restore_from:
+            assembly = Assembly(restore(self.job.spec, restore_from), None)
+            # Users won't call these again either.
+            vars(assembly.module).update(setup=nothing, configure_model=nothing)
+        else:
+            assembly = assemble(self.job.spec, params, shape)
         module, lightning = assembly.module, lightning_of(assembly.module)
         callback = as_checkpoint(mixin, lightning)(*arguments)
-        ours = [assembly.regularize, callback] if assembly.regularize else [callback]
+        ours = (
+            [assembly.regularize, callback] if assembly.regularize and regularized else [callback]
+        )
         with tempfile.TemporaryDirectory(prefix="regsearch-fit-", dir=scratch_folder()) as root:
             trainer = self._trainer(spec, lightning, ours, root, options)
             if overrides(module, "prepare_data"):
@@ -120,9 +137,11 @@ class Workbench:
             if own:
                 data = own.datamodule(lightning, trainer, seed=order_seed, test=test)
             else:
-                scaler = self._preprocess(module, refit)
+                scaler = (
+                    None if restore_from and is_ours(module) else self._preprocess(module, refit)
+                )
                 data = carrier(lightning, self._loaders(spec, scaler, order_seed, refit, test))
-            yield Rig(trainer, module, data, shape, scaler), callback
+            yield Rig(trainer, assembly, data, shape, scaler), callback
 
     def _preprocess(self, module: Any, refit: bool) -> InputScaler | None:
         assert self.rows is not None

@@ -5,7 +5,8 @@ from pytorch_lightning.callbacks import WeightAveraging
 
 import regsearch
 from regsearch.errors import InputError
-from regsearch.modules.assembly import predict_rows, restore
+from regsearch.modules.prediction import predict_rows
+from regsearch.modules.restoring import restore
 from regsearch.training.messages import Score
 
 LASTING = {"norm": "batch", "dropout": 0.2, "weight_averaging": 0.9}

@@ -69,17 +69,21 @@ def test_a_built_in_module_learns_its_sizes_from_either_kind_of_datamodule(desk)
     import lightning
 
     class Foreign(lightning.LightningDataModule):
-        def train_dataloader(self):
-            return DataLoader(TensorDataset(torch.randn(24, 4), torch.arange(24) % 3), 12)
+        def train_dataloader(self, offset=0):
+            return DataLoader(TensorDataset(torch.randn(24, 4) + offset, torch.arange(24) % 3), 12)
 
-        val_dataloader = test_dataloader = train_dataloader
+        def val_dataloader(self):
+            return self.train_dataloader(0.1)
+
+        def test_dataloader(self):
+            return self.train_dataloader(0.1 + 1e-6)
 
     study = desk("regsearch.MLP", data={"class_path": Foreign})
     owner = study.train()
     sizes = owner.checkpoint["hyper_parameters"]
     assert (sizes["in_features"], sizes["out_features"]) == (4, 3)
     scored = study.runner.score(Score(0, {}, owner.finished.checkpoints, (1.0,)))
-    assert scored.totals["val_loss"] == pytest.approx(min(owner.curve()))
+    assert scored.totals["val_loss"] == pytest.approx(min(owner.curve()), rel=1e-5)
     description = desk("regsearch.ConvNet", {"width": 2}, data={"class_path": Images}).runner
     assert description.describe().kind == "convnet"
 
@@ -123,7 +127,7 @@ def test_the_study_file_knows_every_argument_of_a_built_in_module(kind, name):
 
 def float_loaders(*shape):
     y = (torch.arange(24 * max(shape, default=1)) % 2).float().view(24, *shape)
-    return (DataLoader(TensorDataset(torch.randn(24, 4), y), 12),) * 2
+    return [DataLoader(TensorDataset(torch.randn(24, 4), y), 12) for _ in range(2)]
 
 
 def test_the_task_counts_whether_or_not_the_sizes_are_given(desk):

@@ -1,8 +1,13 @@
 import pytest
+import torch
+from torch.nn import functional as F
+from torch.utils.data import DataLoader
 
 from regsearch.errors import InputError
 from regsearch.knobs import KNOBS
 from regsearch.spec.space import Choice, Fixed
+from tests.user_models.tabular import ReluMLP
+from tests.user_models.tasks import Task, convolution
 
 TOKENS = {"class_path": "tests.user_models.data.token_loaders"}
 IMAGES = {"class_path": "tests.user_models.data.Images"}
@@ -79,6 +84,7 @@ def test_every_knob_shows_on_convnet(desk):
 def test_dropout_acts_on_a_model_that_arrives_in_eval_mode(desk):
     study = desk("quirks.Pretrained", search={"dropout": [0.1, 0.5], "norm": ["batch", "layer"]})
     assert study.runner.describe().notes == (
+        "The model counts as pretrained: its norm layers have learned something.",
         "The model's own dropout: 0.1 in net.3.",
         "It arrives in eval mode, so that acts only once the dropout knob is on.",
         "The model's own weight decay: 0.01, under AdamW at a learning rate of 2e-05.",
@@ -133,3 +139,38 @@ def test_a_knob_may_wait_for_its_layers_to_be_unfrozen(desk):
     assert study.runner.describe().layers == {"l1": ("first",)}
     frozen, *_, thawed = study.train({"l1": 9}).curve("sparsity")
     assert (frozen, thawed) == (0, 1)
+
+
+@pytest.mark.parametrize("how", ["new", "seeded", "loaded"])
+def test_a_model_is_pretrained_by_its_weights_and_not_by_its_rate(desk, how):
+    saved = ReluMLP(5, 2).state_dict()
+
+    def build():
+        if how == "seeded":
+            torch.manual_seed(3)
+        module = ReluMLP(5, 2, lr=1e-5)
+        if how == "loaded":
+            module.load_state_dict(saved)
+        return module
+
+    description = describe(desk, build)
+    assert ("counts as pretrained" in description.notes[0]) == (how == "loaded")
+    assert ("norm" in description.space) == (how != "loaded")
+
+
+@pytest.mark.parametrize(("outputs", "why"), [(1, "may be a place"), (2, "not their target")])
+def test_images_stay_where_they_are_when_the_target_may_be_a_place(desk, outputs, why):
+    def loss(self, batch):
+        return F.mse_loss(self.net(batch["photo"]).mean((2, 3)), batch["spot"])
+
+    def loaders():
+        rows = [{"spot": torch.rand(outputs), "photo": torch.rand(3, 8, 8)} for _ in range(32)]
+        return DataLoader(rows[:16], 8), DataLoader(rows[16:], 8)
+
+    def build():
+        return Task(loss, net=convolution(3, outputs))
+
+    description = describe(desk, build, data={"class_path": loaders})
+    assert description.layers["cutout"] == ("batch['photo']",)
+    for knob in ("flip", "shift"):
+        assert knob not in description.space and why in description.left_out[knob]

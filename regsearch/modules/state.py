@@ -1,0 +1,132 @@
+"""All that a fit has changed in a module, as tensors and plain values."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import cache
+from typing import Any
+
+from torch import Tensor, nn
+from torch.nn.parameter import is_lazy
+
+from regsearch.modules.base import RegularizedModule
+from regsearch.modules.layers import Layers, join
+from regsearch.modules.settings import plain
+
+# An attribute with more items or values than these is data, not something learned.
+MOST_ITEMS, MOST_VALUES = 1000, 2**20
+
+
+class _Unsaveable(Exception):
+    pass
+
+
+def _copied(value: Any) -> Any:
+    """A copy on the CPU that `torch.load` takes with `weights_only`."""
+    if isinstance(value, Tensor):
+        return value.detach().to("cpu", copy=True)
+    if isinstance(value, dict):
+        return {_copied(key): _copied(item) for key, item in value.items()}
+    if type(value) in (list, tuple):
+        return type(value)(map(_copied, value))
+    if value is None or type(value) in (bool, int, float, str):
+        return value
+    if getattr(value, "ndim", None) == 0:
+        return _copied(plain(value))
+    raise _Unsaveable
+
+
+def _is_small(value: Any) -> bool:
+    if isinstance(value, Tensor):
+        return not (is_lazy(value) or value.requires_grad) and value.numel() <= MOST_VALUES
+    if type(value) in (dict, list, tuple):
+        items = value.values() if isinstance(value, dict) else value
+        return len(value) <= MOST_ITEMS and all(map(_is_small, items))
+    # A subclass of dict, such as `hparams`, would come back as a plain one.
+    return not isinstance(value, dict)
+
+
+def _saveable(values: Mapping[str, Any]) -> dict[str, Any]:
+    found = {}
+    for name, value in values.items():
+        try:
+            found[name] = _copied(value)
+        except _Unsaveable:
+            continue
+    return found
+
+
+def _same(first: Any, second: Any) -> bool:
+    if type(first) is not type(second):
+        return False
+    if isinstance(first, Tensor):
+        return first.dtype == second.dtype and first.to_dense().equal(second.to_dense())
+    if isinstance(first, dict):
+        return _same(list(first.items()), list(second.items()))
+    if isinstance(first, list | tuple):
+        return len(first) == len(second) and all(map(_same, first, second))
+    return bool(first == second)
+
+
+def _uncompiled(name: str) -> str:
+    return name.replace("_orig_mod.", "")
+
+
+@cache
+def _machinery() -> frozenset[str]:
+    """The attributes that PyTorch, Lightning and we keep in a module."""
+    return frozenset(vars(RegularizedModule())) | {"prepare_data"}
+
+
+def attributes_of(module: nn.Module, saved: Mapping[str, Any]) -> dict[str, Any]:
+    """What the layers hold beside the `saved` state dict: an annealed temperature, a mean that
+    `setup` computed, the statistics of a backbone that the state dict leaves out."""
+    found = {}
+    for layer_name, layer in Layers(module).distinct.items():
+        for name, value in (*vars(layer).items(), *layer.named_buffers(recurse=False)):
+            key = join(layer_name, name)
+            if name not in _machinery() and _uncompiled(key) not in saved and _is_small(value):
+                found[key] = value
+    return _saveable(found)
+
+
+def weights_of(module: nn.Module) -> dict[str, Any]:
+    """A copy of the state dict, under the names that the module has when it isn't compiled."""
+    return _saveable({_uncompiled(name): value for name, value in module.state_dict().items()})
+
+
+@dataclass(frozen=True)
+class State:
+    weights: dict[str, Any] = field(default_factory=dict)
+    # Only those that differ from a new module's.
+    attributes: dict[str, Any] = field(default_factory=dict)
+
+    @classmethod
+    def of(cls, module: nn.Module, new: Mapping[str, Any]) -> "State":
+        """`new` is `attributes_of` the module as it was built."""
+        weights = weights_of(module)
+        held = attributes_of(module, weights).items()
+        return cls(weights, {k: v for k, v in held if k not in new or not _same(v, new[k])})
+
+    def load_into(self, module: nn.Module) -> None:
+        """Raises `RuntimeError` if the weights don't fit."""
+        own = {_uncompiled(name): name for name in module.state_dict()}
+        unexpected = [name for name in self.weights if name not in own]
+        missing = [
+            name
+            for name, value in module.state_dict().items()
+            if isinstance(value, Tensor) and _uncompiled(name) not in self.weights
+        ]
+        weights = {own.get(name, name): value for name, value in self.weights.items()}
+        # A module may add keys as it loads, so it decides whether it knows them.
+        result = module.load_state_dict(weights, strict=False)
+        unexpected = getattr(result, "unexpected_keys", unexpected)
+        if unexpected or (missing and getattr(module, "strict_loading", True)):
+            raise RuntimeError(f"Missing: {missing or 'none'}. Unexpected: {unexpected or 'none'}.")
+        layers = Layers(module).every
+        for key, value in self.attributes.items():
+            layer_name, _, name = key.rpartition(".")
+            if layer_name in layers:
+                old, value = getattr(layers[layer_name], name, None), _copied(value)
+                if isinstance(old, Tensor) and isinstance(value, Tensor):
+                    value = value.to(old.device)
+                setattr(layers[layer_name], name, value)

@@ -1,0 +1,1 @@
+"""What a module does with a batch, found by watching one training step."""

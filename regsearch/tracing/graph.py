@@ -1,0 +1,218 @@
+"""The graph of one step's tensor operations. Unlike autograd's, it has the frozen ones too."""
+
+import re
+import weakref
+from collections.abc import Callable, Collection, Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn.modules.module import register_module_forward_hook, register_module_forward_pre_hook
+from torch.nn.parameter import is_lazy
+from torch.overrides import TorchFunctionMode
+
+from regsearch.tracing.nested import Path, leaves
+
+# Operations that apply a matrix of weights.
+_PRODUCT = re.compile(
+    r".*(linear|matmul|conv\w*[123]d|embedding|einsum|tensordot|lstm|gru|rnn_|attention_forward).*"
+    r"|b?(add)?b?mm|opaque layer"
+)
+# These take only a shape, a type or a device from their first tensor, or from their later ones.
+_IGNORES_ALL = re.compile(r"new_\w+|\w+_like")
+_IGNORES_LATER = re.compile(r"\w+_as|to")
+_DROPOUT = re.compile(r"(feature_)?(alpha_)?dropout([123]d)?")
+
+
+@dataclass(frozen=True)
+class Value:
+    """A tensor, as an operation or a layer was given it."""
+
+    node: "Node"
+    shape: tuple[int, ...]
+    is_float: bool
+    # Whether a gradient flows back through it to a parameter that is being trained.
+    learned: bool
+
+
+@dataclass(eq=False)
+class Call:
+    """One call of a layer."""
+
+    name: str
+    # By their paths in `(args, kwargs)`.
+    arguments: dict[Path, Value]
+    # Of the float arguments that no weights have touched yet.
+    spreads: dict[Path, float]
+    outputs: list[Value] = field(default_factory=list)
+
+
+@dataclass(eq=False)
+class Node:
+    op: str
+    sources: list[Value] = field(default_factory=list)
+    # The layers that it ran in, outermost first.
+    calls: tuple[Call, ...] = ()
+    # The batch's tensors that it comes from.
+    paths: frozenset[Path] = frozenset()
+    # The parameters that it comes from, if it comes from no data.
+    parameters: frozenset[str] = frozenset()
+    # Whether it comes from a parameter that is being trained; and whether it passes gradients on.
+    trainable: bool = False
+    learned: bool = False
+    is_float: bool = True
+    # Whether it applies weights to data; and whether it, or a node before it, does.
+    weighted: bool = False
+    hidden: bool = False
+
+    @property
+    def data(self) -> Value:
+        """What a weighted node applies its weights to."""
+        return next(value for value in self.sources if not value.node.parameters)
+
+
+def spread_of(x: Tensor) -> float:
+    """The standard deviation over rows of a typical entry."""
+    if x.layout != torch.strided or not x.numel():
+        return 0.0
+    rows = x.detach().float()
+    return float(rows.std(0).nanmedian()) if rows.dim() and len(rows) > 1 else 1.0
+
+
+class Graph(TorchFunctionMode):
+    """Inside `recording`, each operation adds a node, and `backward` only notes its loss."""
+
+    def __init__(self, module: nn.Module, batch: Any, trained: Collection[int]) -> None:
+        """`trained` holds the ids of the parameters that an optimizer moves."""
+        super().__init__()
+        self.names = {layer: name for name, layer in module.named_modules()}
+        # Each node comes after its sources.
+        self.nodes: list[Node] = []
+        self.calls: list[Call] = []
+        self.losses: list[Node] = []
+        # Each active dropout function's layer and rate.
+        self.dropouts: list[tuple[str, float]] = []
+        self.batch: dict[Path, Tensor] = dict(leaves(batch))
+        self.inputs = {path: Node("batch", paths=frozenset([path])) for path in self.batch}
+        self._made: dict[int, tuple[weakref.ref[Tensor], Node]] = {}
+        self._open: list[Call] = []
+        self._paused = False
+        for path, node in self.inputs.items():
+            self._add(node, [self.batch[path]])
+        for name, parameter in module.named_parameters():
+            node = Node("parameter", parameters=frozenset([name]))
+            node.trainable = id(parameter) in trained
+            self._add(node, [parameter])
+
+    @contextmanager
+    def recording(self) -> Iterator[None]:
+        with ExitStack() as undo:
+            # Global hooks also reach scripted layers, and leave the module as it is.
+            undo.enter_context(register_module_forward_pre_hook(self._enter))
+            undo.enter_context(register_module_forward_hook(self._leave, with_kwargs=True))
+            undo.enter_context(torch.compiler.set_stance("force_eager"))
+            undo.enter_context(self)
+            yield
+
+    def _find(self, tensor: Tensor) -> Node | None:
+        reference, node = self._made.get(id(tensor), (None, None))
+        return node if reference and reference() is tensor else None
+
+    def value(self, tensor: Tensor) -> Value:
+        node = self._find(tensor) or self._add(Node("constant"), [tensor])
+        shape = () if tensor.is_nested or is_lazy(tensor) else tuple(tensor.shape)
+        learned = node.trainable and tensor.requires_grad
+        return Value(node, shape, tensor.is_floating_point() or tensor.is_complex(), learned)
+
+    def _add(self, node: Node, outputs: list[Tensor]) -> Node:
+        node.is_float = any(tensor.is_floating_point() or tensor.is_complex() for tensor in outputs)
+        node.learned = node.trainable and any(tensor.requires_grad for tensor in outputs)
+        self.nodes.append(node)
+        self._made |= {id(tensor): (weakref.ref(tensor), node) for tensor in outputs}
+        return node
+
+    def _operation(self, op: str, inputs: list[Tensor], outputs: list[Tensor]) -> None:
+        sources = [self.value(tensor) for tensor in inputs]
+        before = [value.node for value in sources]
+        node = Node(op, sources, tuple(self._open))
+        node.paths = frozenset().union(*(source.paths for source in before))
+        node.trainable = any(source.trainable for source in before)
+        node.weighted = bool(
+            _PRODUCT.fullmatch(op)
+            and any(value.node.parameters and len(value.shape) > 1 for value in sources)
+            and not all(source.parameters for source in before)
+            # Looking up positions gives a table of parameters, whatever the batch holds.
+            and (node.paths or not self.batch or node.data.is_float)
+        )
+        node.hidden = node.weighted or any(source.hidden for source in before)
+        if not (node.hidden or node.paths):
+            node.parameters = frozenset().union(*(source.parameters for source in before))
+        self._add(node, outputs)
+
+    def __torch_function__(
+        self,
+        func: Callable[..., Any],
+        types: Any,
+        args: tuple[Any, ...] = (),
+        kwargs: Mapping[str, Any] | None = None,
+    ) -> Any:
+        kwargs = kwargs or {}
+        if self._paused:
+            return func(*args, **kwargs)
+        op = getattr(func, "__name__", "").strip("_")
+        inputs = [tensor for _, tensor in leaves((args, kwargs))]
+        if op == "backward":
+            self.losses.append(self.value(inputs[0]).node)
+            return None
+        result = func(*args, **kwargs)
+        if _DROPOUT.fullmatch(op) and kwargs.get("training", kwargs.get("train", args[2:] != (0,))):
+            self._dropped(kwargs["p"] if "p" in kwargs else args[1])
+        elif "dropout_p" in kwargs:
+            self._dropped(kwargs["dropout_p"])
+        outputs = inputs[:1] if op == "setitem" else [tensor for _, tensor in leaves(result)]
+        # Much code converts tensors to what they already are.
+        if outputs and not (result is next(iter(inputs), None) and op in ("to", "float", "get")):
+            inputs = inputs[:1] if _IGNORES_LATER.fullmatch(op) else inputs
+            self._operation(op, [] if _IGNORES_ALL.fullmatch(op) else inputs, outputs)
+        return result
+
+    def _dropped(self, rate: float) -> None:
+        if rate:
+            self.dropouts.append((self._open[-1].name if self._open else "", rate))
+
+    @contextmanager
+    def _pause(self) -> Iterator[None]:
+        self._paused = True
+        try:
+            yield
+        finally:
+            self._paused = False
+
+    def _enter(self, layer: nn.Module, args: tuple[Any, ...]) -> None:
+        if layer in self.names:
+            self._open.append(call := Call(self.names[layer], {}, {}))
+            self.calls.append(call)
+            with self._pause():
+                self._note_arguments(call, (args, {}))
+
+    def _note_arguments(self, call: Call, arguments: Any) -> None:
+        for path, tensor in leaves(arguments):
+            call.arguments[path] = value = self.value(tensor)
+            if value.is_float and not (value.node.hidden or value.node.parameters):
+                call.spreads[path] = spread_of(tensor)
+
+    def _leave(self, layer: nn.Module, args: Any, kwargs: Any, output: Any) -> None:
+        if layer not in self.names:
+            return
+        call = self._open[-1]
+        with self._pause():
+            self._note_arguments(call, ((), kwargs))
+            outputs = [tensor for _, tensor in leaves(output)]
+            # TorchScript and foreign kernels show no operations.
+            if unseen := [tensor for tensor in outputs if self._find(tensor) is None]:
+                inputs = [tensor for _, tensor in leaves((args, kwargs))]
+                self._operation("opaque layer", [*inputs, *layer.parameters()], unseen)
+            call.outputs = [self.value(tensor) for tensor in outputs]
+        self._open.pop()
