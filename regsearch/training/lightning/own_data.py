@@ -37,7 +37,7 @@ def carrier(lightning: ModuleType, hooks: Mapping[str, Callable[..., Any]]) -> A
 
 
 class OwnData:
-    def __init__(self, spec: StudySpec, job_id: str, setting: str) -> None:
+    def __init__(self, spec: StudySpec, job_id: str, setting: str = "") -> None:
         """`setting` names the values of `data.X`, and the rank."""
         self.seed, self.job_id = spec.seed, job_id
         # Only `shape` reads this, and only for a built-in module.
