@@ -73,8 +73,7 @@ def sqlite_file(url: str) -> Path | None:
     parsed = make_url(url)
     if not parsed.database or parsed.database == ":memory:" or "uri" in parsed.query:
         return None
-    file = Path(parsed.database)
-    return file.parent.resolve() / file.name
+    return Path(parsed.database).resolve()
 
 
 @contextmanager
@@ -95,7 +94,7 @@ def read_schema(url: str) -> Schema:
             return Schema(frozenset(), None)
         # A writer that closes folds a write-ahead log into the file. Without one, only a writer
         # can get past the journal of a killed process, and a reader would leave files behind.
-        mode = "ro" if Path(f"{file.resolve()}-wal").exists() else "rw"
+        mode = "ro" if Path(f"{file}-wal").exists() else "rw"
         address = f"{file.as_uri()}?mode={mode}"
         options["creator"] = lambda: sqlite3.connect(address, uri=True, timeout=20)
     with transaction(url, **options) as connection:

@@ -85,7 +85,9 @@ def digest_tag(artifact: str) -> str:
 
 def trial_digest(record: TrialRecord, parent_id: str) -> str:
     """Times are left out, as the journal's may differ a little from those first sent."""
-    shown = (record.params, record.curves, record.metrics, record.value, record.ending)
+    # As the journal gives them back, with every key a string.
+    params = json.loads(json.dumps(record.params, default=str))
+    shown = (params, record.curves, record.metrics, record.value, record.ending)
     return digest_of(parent_id, record.state, *shown)
 
 

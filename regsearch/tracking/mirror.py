@@ -55,7 +55,7 @@ def reason_of(error: BaseException) -> str:
     ):
         error = cause
     error = getattr(error, "orig", None) or error
-    line = redact(" ".join(str(error).split()) or type(error).__name__).rstrip(".")
+    line = redact(" ".join(str(error).split()) or type(error).__name__).rstrip(".?")
     return line if len(line) <= 600 else f"{line[:300]} ... {line[-200:]}"
 
 

@@ -126,7 +126,7 @@ class Store:
         file.parent.mkdir(parents=True, exist_ok=True)
         with _MIGRATING, FileLock(file.with_name(f".{file.name}.lock"), timeout=60):
             if not exists():
-                write_atomically(file.resolve(), self._empty_database())
+                write_atomically(file, self._empty_database())
                 # MLflow's pooled connections to a file that was deleted would go on reading it.
                 SqlAlchemyStore(self.uri, self.artifacts).engine.dispose()
 

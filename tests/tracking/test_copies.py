@@ -97,6 +97,19 @@ def test_a_copied_workspace_goes_on_in_its_own_database(workspace, tmp_path):
     assert contents_of(original) == before and not workspace.warnings
 
 
+def test_workspaces_that_link_to_one_database_share_it(workspace, tmp_path):
+    (link := workspace.path / "mlflow.db").symlink_to(link.rename(tmp_path / "shared.db"))
+    ids = workspace.record([record(0)])
+    workspace.path = shutil.copytree(workspace.path, tmp_path / "copy", symlinks=True)
+    assert workspace.record([record(0), record(1)]) != ids
+    assert len(children(workspace.client, ids)) == 1
+
+
+def test_params_read_back_from_the_journal_are_the_same_trial(workspace):
+    ids = workspace.record([record(0, params={"model.weights": {2: 1.0, 10: 3.0}})])
+    assert workspace.record([record(0, params={"model.weights": {"2": 1.0, "10": 3.0}})]) == ids
+
+
 def test_a_workspace_leaves_anothers_runs_in_its_database_where_they_are(workspace, tmp_path):
     host, workspace.uri = workspace.path, sqlite_uri(workspace.path / "mlflow.db")
     workspace.path = guest = tmp_path / "guest"
