@@ -122,10 +122,15 @@ class Inputs:
 
     def _arguments(self) -> list[Site]:
         """Of the outermost layers that read the inputs and have nothing to do with the target."""
-        unsafe = self.roles.target | self.roles.comparisons | self.rounded
-        spoiled = {call.name for node in unsafe for call in node.calls} - set(self.roles.shared)
-        spoiled |= {call.name for node in unsafe if not node.hidden for call in node.calls}
-        spoiled |= {call.name for node in self.roles.comparisons for call in node.calls}
+        roles = self.roles
+        # A trained layer may make the target in another call, which gets no noise.
+        unsafe = (
+            {node for node in roles.target if not node.hidden} | roles.comparisons | self.rounded
+        )
+        spoiled = {call.name for node in unsafe for call in node.calls}
+        spoiled |= {call.name for node in roles.target for call in node.calls} - set(roles.shared)
+        # A layer may also hand its input back, for the loss to use.
+        spoiled |= {c.name for c in self.graph.calls if any(v.node in unsafe for v in c.outputs)}
         sites: dict[tuple[str, Path], Site] = {}
         for reader in self.roles.network:
             for call in reader.calls:

@@ -57,6 +57,15 @@ def test_a_perceptual_network_is_spared_and_what_it_judges_is_an_output():
     assert (flow.spared, flow.hidden) == (("judge",), ("net.0",))
 
 
+def test_an_input_that_a_layer_hands_back_as_the_target_is_changed_further_in():
+    class Echoing(nn.Sequential):
+        def forward(self, x):
+            return super().forward(x), x
+
+    module = Task(lambda self, batch: F.mse_loss(*self.net(batch[0])), net=Echoing(mlp(6, 6)))
+    assert inputs(module, (X, Y)) == ["the input of net.0"]
+
+
 def test_layers_are_placed_by_what_feeds_what():
     flow = watch(two_heads(), (X, Y))
     assert (flow.hidden, flow.receivers) == (("body",), ("mean", "variance"))

@@ -69,6 +69,12 @@ class Audit:
         if not (scored and scored.left_out):
             return []
         share = f"{scored.left_out:,} of the {len(scored.new):,} {name} rows"
+        if len(scored.new) == 1 and self.repeats:
+            self.notes.append(
+                f"The {name} loader repeats a {seen} item, such as one whole graph. Keeping the "
+                "scored part of it apart is left to the module."
+            )
+            return []
         if self.repeats:
             self.notes.append(
                 f"{share} equal {seen} rows. They are scored all the same, since so few "
