@@ -90,8 +90,8 @@ class Comparison(BaseModel):
     gain: float
     low: float | None
     high: float | None
-    # What the interval is over: a paired bootstrap of rows or of blocks (groups, spans of time),
-    # or seeds, where a module gives only a total and the test rows' own noise is unknown.
+    # What the interval is over: a paired bootstrap of rows or of blocks (equal rows, groups, spans
+    # of time), or seeds, where a module gives only a total and the rows' own noise is unknown.
     over: Literal["rows", "blocks", "seeds"]
     # How many fits of each side were scored.
     seeds: int | None = None

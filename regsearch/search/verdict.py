@@ -106,10 +106,11 @@ def _skill(plan: Plan, seeds: Sequence[Scored]) -> Comparison | None:
     losses = [scored.against_guess for scored in seeds if scored.against_guess is not None]
     if len(losses) < len(seeds) or len({each.shape for each in losses}) != 1 or not losses[0].size:
         return None
-    # The Trainer may have been told to score only some of the test rows.
-    blocks = dataset.test_blocks if dataset else None
-    rows = losses[0].shape[1]
-    return compare_losses(np.array(losses, float), blocks=None if blocks is None else blocks[:rows])
+    blocks, size = dataset.test_blocks if dataset else None, losses[0].shape[1]
+    if blocks is not None:
+        # The worker averages neighbouring rows of a large set, and a row may hold several losses.
+        blocks = blocks[np.arange(size) * len(blocks) // size]
+    return compare_losses(np.array(losses, float), blocks=blocks)
 
 
 def _guess(dataset: Dataset, objective: Objective) -> Scored:

@@ -13,6 +13,7 @@ from regsearch.results.summary import Summary
 from regsearch.search.baseline import is_baseline
 from regsearch.search.finish import Choices, Contender, Finish
 from regsearch.search.shelf import Trained
+from regsearch.search.statistics import compare_losses
 from regsearch.search.verdict import judge
 from regsearch.spec.load import load_study
 from regsearch.training.messages import Scored
@@ -150,6 +151,19 @@ def test_a_users_module_must_beat_a_constant_guess(level, heading):
     else:
         assert (found.skill.ours, found.skill.theirs) == pytest.approx((level, 0.693))
         assert standing(found) == heading and found.claims_gain == (level < 0.6)
+
+
+@pytest.mark.parametrize("size", [50, 100, 300])
+def test_groups_are_drawn_whole_however_many_losses_the_worker_gives(size):
+    dataset = SimpleNamespace(test_blocks=np.arange(10).repeat(10))
+    by_group = np.stack([np.linspace(0.2, 1, 10), np.ones(10)])
+    losses = by_group.repeat(size // 10, 1)
+    found = judged(
+        own_plan(spec=OWN.spec, dataset=dataset),
+        lambda trial: Scored(0, totals={"val_loss": 0.6}, against_guess=losses),
+    )["skill"]
+    expected = compare_losses(np.array([by_group] * 2), blocks=None)
+    assert (found.low, found.high) == pytest.approx((expected.low, expected.high))
 
 
 def test_the_constant_guess_for_absolute_error_is_the_median():
