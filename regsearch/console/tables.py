@@ -83,10 +83,10 @@ def _left_out(plan: "Plan") -> Iterable[tuple[str, str]]:
     knobs: dict[str, list[str]] = {}
     for name in active_regularizers(dict.fromkeys(KNOBS.keys() - leaves(plan.space), 1)):
         why = plan.description.left_out.get(
-            name, "is seldom worth its trials here; name it under `search` to try it."
+            name, "not searched by default; name one under `search` to try it."
         )
         if plan.description.kind not in KNOBS[name].models:
-            why = f"is only for {_models(name)}."
+            why = f"only for {_models(name)}."
         knobs.setdefault(why, []).append(name)
     return sorted((", ".join(sorted(names)), why) for why, names in knobs.items())
 

@@ -132,10 +132,6 @@ class _Probe:
         updates = trainer.estimated_stepping_batches
         self.found = {
             "kind": kind_in(self.spec, module),
-            "idle_dropout": any(
-                isinstance(layer, nn.Dropout) and layer.p and not layer.training
-                for layer in module.modules()
-            ),
             "thawing": _thawing(self.spec, module),
             "validations": _validations(trainer),
             "updates": int(updates) if 0 < updates < math.inf else None,
@@ -168,6 +164,10 @@ class _Probe:
                 "flow": flow,
                 "survey": survey_of(layers),
                 "has_norms": any(map(is_norm, layers.chosen.values())),
+                "idle_dropout": any(
+                    isinstance(layer, nn.Dropout) and layer.p and not layer.training
+                    for layer in layers.chosen.values()
+                ),
                 "weights": {
                     weight.name: (_checksum([weight.tensor]), weight.tensor.numel())
                     for weight in find_weights(layers)
