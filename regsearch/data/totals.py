@@ -14,7 +14,7 @@ from regsearch.data.units import split_amounts
 from regsearch.data.values import Spelling, as_text
 
 # A published total is rounded, or includes what no row does.
-TOLERANCE = 0.03
+TOLERANCE, _EXACT = 0.03, 1e-6
 # Fewer numbers than this add up to one of their own too easily.
 _FEW_ROWS = 5
 # Only so many columns are added up, so that a wide table is not read twice.
@@ -42,8 +42,9 @@ def find_totals(frame: pd.DataFrame, target: str, spelling: Spelling) -> dict[st
         # A table may end with its sum and its mean, in either order.
         for find, what in ((_subtotals, "sum"), (_mean, "mean"), (_total, "sum"), (_mean, "mean")):
             found = rows[find(values[rows])]
-            if what == "mean":
-                found = found[[_has_own_word(frame, row) for row in found]] if len(found) else found
+            if len(found) == 1 and not _stands_out(frame, found[0]):
+                # With nothing to mark it, only an exact sum will do.
+                found = rows[_total(values[rows], _EXACT)] if what == "sum" else found[:0]
             if len(found):
                 first = next((cell for cell in as_text(frame.iloc[found[0]]) if cell), "")
                 lines = frame.index[found].tolist()
@@ -72,7 +73,7 @@ def _numeric_columns(frame: pd.DataFrame, target: str, spelling: Spelling) -> It
             yield best.values
 
 
-def _total(values: np.ndarray) -> list[int]:
+def _total(values: np.ndarray, tolerance: float = TOLERANCE) -> list[int]:
     """(rows, columns) -> the row that is the sum of all the others, if one is."""
     filled = np.nan_to_num(values)
     sizes = np.abs(filled)
@@ -81,13 +82,16 @@ def _total(values: np.ndarray) -> list[int]:
     error = np.abs(filled.sum(axis=0) - 2 * filled[rows, columns]) / largest
     # Where most rows are zero, one small count is often the sum of the rest.
     dense = (sizes > 0).sum(axis=0) > max(_FEW_ROWS, len(values) / 4)
-    sums = dense & (error <= TOLERANCE)
+    sums = dense & (error <= tolerance)
     for row in np.unique(rows[sums]).tolist():
         own = sums & (rows == row)
         at_an_end = row in (0, len(values) - 2, len(values) - 1)
-        # In one column alone, it could be the largest of a long tail, or a code such as 9999.
-        clear = (error < 1e-6) | (at_an_end & (largest > 3 * second))
-        if own.sum() > 1 or (own & clear).any():
+        # The largest of a long tail can be near the sum of the rest, but seldom so far above the
+        # second, in most columns, or to the last of many digits. 9999 in one column may be a code.
+        exact, far_above = error <= _EXACT, largest > 3 * second
+        clear = (exact & (largest > 1000)) | (far_above & (exact | at_an_end | (own.sum() > 1)))
+        most = own.sum() > max(1, np.isfinite(values[row]).sum() / 2)
+        if most or (own & clear).any():
             return [row]
     return []
 
@@ -117,7 +121,7 @@ def _ends_of_parts(column: np.ndarray) -> list[int]:
     before = sums - 2 * column
     while True:
         base, rows = sums[start - 1] if start else 0.0, slice(start + 2, start + 100_000)
-        hits = np.flatnonzero(np.abs(before[rows] - base) < 1e-6 * np.abs(column[rows]))
+        hits = np.flatnonzero(np.abs(before[rows] - base) < _EXACT * np.abs(column[rows]))
         if not len(hits):
             return ends
         ends.append(start + 2 + int(hits[0]))
@@ -125,7 +129,7 @@ def _ends_of_parts(column: np.ndarray) -> list[int]:
 
 
 def _mean(values: np.ndarray) -> list[int]:
-    """A row at either end that is nearer to the mean of every column than chance would bring it."""
+    """A row at either end that is the mean of every column to its last digit, and not by chance."""
     if len(values) <= _FEW_ROWS:
         return []
     for row in (len(values) - 1, 0):
@@ -133,16 +137,17 @@ def _mean(values: np.ndarray) -> list[int]:
         counts = np.isfinite(others).sum(axis=0)
         mean = np.nansum(others, axis=0) / counts
         spread = np.sqrt(np.nansum((others - mean) ** 2, axis=0) / counts)
-        distances = np.abs(values[row] - mean) / spread
-        distances = distances[np.isfinite(distances)]
-        if len(distances) and distances.max() < 0.5 and np.prod(3 * distances) < 1e-3:
+        errors = np.abs(values[row] - mean)
+        digits = sum(np.round(values[row], places) != values[row] for places in range(4))
+        used = np.isfinite(errors / spread)
+        rounded = (errors <= 0.51 * 10.0**-digits)[used].all()
+        if used.any() and rounded and np.prod(3 * (errors / spread)[used]) < 1e-3:
             return [row]
     return []
 
 
-def _has_own_word(frame: pd.DataFrame, row: int) -> bool:
-    """Whether the row starts with a word that no other has, and that is not an ID such as C17."""
+def _stands_out(frame: pd.DataFrame, row: int) -> bool:
+    """Whether the row has a word, or a gap, where hardly another has."""
     cells = as_text(frame.iloc[row])
-    name = (cells != "").idxmax()
-    is_word = any(map(str.isalpha, cells[name])) and not any(map(str.isdigit, cells[name]))
-    return is_word and (as_text(frame[name]) == cells[name]).sum() == 1
+    words = cells[split_amounts(cells).numbers == ""]
+    return any((as_text(frame[name]) == word).sum() <= 2 for name, word in words.items())
