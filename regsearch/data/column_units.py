@@ -40,6 +40,11 @@ def find_unit(cells: pd.Series, spelling: Spelling, *, forced: bool) -> str:
     if others.any() or bare.any():
         return ""
     distinct = amounts.numbers[has_number].nunique()
+    first = text[usual].iloc[0]
+    if first[0].isalpha() and (" " not in unit or distinct <= FEW_NUMBERS):
+        # `R 263,50` is a quantity, and `Zone 12` a name.
+        measured = amounts.numbers[usual].str.contains(r"\d[.,\s]\d").mean() > 0.5
+        return unit if measured and distinct > FEW_NUMBERS else ""
     # A few values such as 2D and 3D, or a few beside words, are names.
     is_name = len(unit) == 1 and unit.isascii() and not text[usual].str.contains(" ").any()
     few_will_do = not is_name and (has_number | missing).all()
@@ -58,9 +63,9 @@ def refuse_amounts(cells: pd.Series, spelling: Spelling) -> None:
     few = values.sum() <= FEW_NUMBERS and (values[measured] > 1).sum() < 2
     if few or 2 * is_amount.sum() <= present.sum() or is_id_name(cells.name):
         return
-    # Ticket numbers, some with letters before them: such a column is left out as an ID.
+    # Addresses, and ticket numbers of which some have letters, are left out as IDs.
     unique = 2 * text[present].nunique() > present.sum() + FEW_NUMBERS
-    if unique and (is_amount & (shapes != "#")).sum() <= MISTAKES * present.sum():
+    if unique and (is_amount.sum() < (1 - MISTAKES) * present.sum() or {*shapes} <= {"#", ""}):
         return
     usual = shapes == pd.Series(shapes[is_amount]).mode()[0]
     others = is_amount & ~usual if (is_amount & ~usual).any() else present & ~usual

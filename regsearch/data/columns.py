@@ -92,7 +92,8 @@ class _Reader:
         if is_typed_date(cells):
             return Quantities("date", read_dates(cells, None, self.spelling).values)
         mark, numbers = self._numbers(cells, "")
-        unit = "" if numbers.plain else find_unit(cells, self.spelling, forced=forced)
+        has_digits = not numbers.plain and as_text(cells).str.contains(r"\d").any()
+        unit = find_unit(cells, self.spelling, forced=forced) if has_digits else ""
         if unit:
             mark, numbers = self._numbers(cells, unit)
         if not numbers.unreadable.any() or forced:
@@ -106,7 +107,8 @@ class _Reader:
             clock = read_clock(cells, self.spelling)
             _refuse_mistakes(cells, clock, "times of day")
             return Quantities("time of day", clock.values)
-        refuse_amounts(cells, self.spelling)
+        if has_digits:
+            refuse_amounts(cells, self.spelling)
         return read_labels(cells, self.spelling)
 
     def _numbers(self, cells: pd.Series, unit: str) -> tuple[Mark, Numbers]:

@@ -60,10 +60,14 @@ def _numeric_columns(frame: pd.DataFrame, target: str, spelling: Spelling) -> It
     for name in dict.fromkeys([*first, *frame.columns]):
         cells = frame[name]
         sample = as_text(cells.iloc[:: max(1, len(cells) // 20)])
-        amounts = split_amounts(sample)
-        if cells.dtype.kind == "M" or 2 * (amounts.numbers != "").sum() <= len(sample):
+        if cells.dtype.kind == "M" or sample.str.contains(r"\d").mean() <= 0.5:
             continue
-        unit = str(pd.Series(amounts.units).mode()[0])
+        unit = ""
+        if sample.str.contains(r"[^\d.,+-]").mean() > 0.5:
+            amounts = split_amounts(sample)
+            if (amounts.numbers != "").mean() <= 0.5:
+                continue
+            unit = str(pd.Series(amounts.units).mode()[0])
         marks = ".," if sample.str.contains("[.,]").any() else "."
         tried = [read_numbers(cells, marks[0], spelling, unit)]  # type: ignore[arg-type]
         if marks[1:] and (not tried[0].proven or tried[0].unreadable.sum() > len(cells) / 10):

@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 
 from regsearch.data.names import fold_case, tidy
 
-# Any word may follow a number. Before one it must be a currency, or `store 12` would be a quantity.
+# Before a whole number only these are units: `PLN 650` is a quantity, and `SKU 650` a name.
 _CURRENCY_WORDS = (
     "AED|ARS|AUD|BDT|BGN|BRL|CAD|CHF|CLP|CNY|COP|CZK|DKK|EGP|EUR|GBP|GHS|HKD|HUF|IDR|ILS|INR|ISK"
     "|JPY|KES|KRW|KZT|LKR|MAD|MXN|MYR|NGN|NOK|NZD|PEN|PHP|PKR|PLN|QAR|RMB|RON|RSD|RUB|SAR|SEK|SGD"
@@ -19,7 +19,7 @@ _CURRENCY_WORDS = (
 )
 _CURRENCY = rf"(?:[A-Z]{{0,3}}\p{{Sc}}|(?:{_CURRENCY_WORDS})\.?)"
 _AMOUNT = (
-    rf"^(?P<sign>[-+−–(]?)(?P<before>{_CURRENCY}|%)?\pZ*"
+    rf"^(?P<sign>[-+−–(]?)(?P<before>{_CURRENCY}|%|[A-Za-z]{{1,4}}\.?\pZ)?\pZ*"
     r"(?P<number>[-+−–(]?[.,]?\d(?:[\d.,'’\pZ]*\d)?(?:[eE][+-]?\d+)?\)?)(?:[.,][-–])?\pZ*"
     r"(?P<after>[^\d\pZ.,+\-−–)]\D{0,19}?(?:m[23]|t[23]|/100 ?km)??|m[23]|/ ?\d{1,3})??"
     r"(?P<close>\)?)$"
@@ -30,10 +30,10 @@ _NUMBER = r"\d+(?:[.,\pZ]\d{3})*(?:[.,]\d+)?"
 # With # for each number: `#`, `<# mg`, `$#M`, `#h #m`, `#'#`.
 _AMOUNT_SHAPE = (
     rf"[<>≤≥~≈±=%+\-( ]*(?:{_CURRENCY} ?)?"
-    r"(?:#[^#]{0,20}|(?:# ?[\pL'′°]{1,8}[., ]*){2,4}[\"″]?|#['′h] ?#[\"″]?)"
+    r"(?:#[^#]{0,20}|(?:# ?[\pL'′°]+[., ]*){2,}[\"″]?|#['′h] ?#[\"″]?)"
 )
-# Quarters and seasons start with their year, and a range is the name of a bin.
-_PERIOD_OR_RANGE = r"^(?:19|20)\d\d\D|\d ?\pL{0,3} ?(?:[-–]|to) ?\D?\d"
+# Periods that start with their year, ranges that name a bin, days such as 10-Jan, seats such as 4C.
+_NAME = r"^(?:19|20)\d\d\D|\d ?[A-Za-z]{0,3} ?(?:[-–]|to) ?\D?\d|^\d+(?:-\pL|[AC-FH-J]$)"
 # Addresses and codes have more shapes than this.
 _FEW_SHAPES = 8
 
@@ -57,7 +57,7 @@ def split_amounts(text: pd.Series) -> Amounts:
     # In `5 (net)` the bracket belongs to the unit, and in `(5 kg)` to the number.
     inside = after.str.contains("(", regex=False)
     after, close = after.mask(inside, after + close), close.mask(inside, "")
-    places, units = pd.factorize((before + " " + after).str.strip())
+    places, units = pd.factorize((before.str.strip() + " " + after).str.strip())
     keys = np.array([unit_key(unit) for unit in units], object)
     return Amounts(
         (sign + number + close).take(codes).set_axis(text.index),
@@ -86,7 +86,7 @@ def amount_shapes(text: pd.Series) -> np.ndarray:
     shapes = pc.replace_substring_regex(cells, _NUMBER, "#")
     is_amount = pc.and_not(
         pc.match_substring_regex(shapes, f"^{_AMOUNT_SHAPE}$"),
-        pc.match_substring_regex(cells, f"#|{_PERIOD_OR_RANGE}"),
+        pc.match_substring_regex(cells, f"#|{_NAME}"),
     )
     found = pc.if_else(is_amount, shapes, "").to_pandas().take(codes)
     common = found[found != ""].value_counts().index[:_FEW_SHAPES]
