@@ -54,3 +54,17 @@ def test_a_saved_study_resumes_and_extends_with_no_work_folder(folder, tmp_path)
     (again,) = [leader for leader in summary.leaders if leader.trial == saved.best.trial]
     assert again.value == pytest.approx(saved.best.value, rel=1e-3)
     assert summary.best.confirmed.mean <= saved.best.confirmed.mean * (1 + 1e-3)
+
+
+def test_a_users_module_keeps_the_norms_that_format_1_gave_it(tmp_path, monkeypatch):
+    shutil.copytree(Path(__file__).parent / "own-module-1", tmp_path, dirs_exist_ok=True)
+    monkeypatch.chdir(tmp_path)
+    result, expected = regsearch.load("heads"), pd.read_csv("predictions.csv")
+    assert {"body.norm", "first.norm"} <= dict(result.model().named_modules()).keys()
+    predicted = result.predict(expected)
+    pd.testing.assert_frame_equal(predicted, expected[predicted.columns], atol=1e-5)
+    extended = regsearch.run(
+        "study.yaml", ".", workers=1, overrides=["budget.trials=3"], quiet=True
+    )
+    assert len(extended.study.trials) == 3
+    assert extended.summary.best.value <= result.summary.best.value
