@@ -118,7 +118,14 @@ def _fit_number(name: str, column: Quantities, known: np.ndarray, missing: int) 
     unit = "(100% is 1)" if column.unit == "%" else column.unit
     details = ["0 or 1" if encoder.flag else f"{least:.10g} to {most:.10g} {unit}".strip()]
     details += ["decimal comma"] * (column.decimal == ",") + ["thousands marks"] * column.grouped
-    return Fitted(encoder, "; ".join(details), outlier_notes(name, known))
+    notes = outlier_notes(name, known)
+    # The years 2000 to 2036.
+    if 36_526 <= least < most < 50_000 and not column.unit and len(known) >= _FEW_ROWS:
+        notes += (
+            f"Column {name!r} was read as numbers. If they are a spreadsheet's serial dates, save "
+            "them as dates to have the day of the week and the season as features too.",
+        )
+    return Fitted(encoder, "; ".join(details), notes)
 
 
 def _fit_date(name: str, column: Quantities, known: np.ndarray, missing: int) -> Fitted:

@@ -78,6 +78,7 @@ def test_more_spellings_of_missing(column):
 
 def test_doubtful_labels_and_numbers_are_pointed_out(column):
     assert "read as labels" in said(column(["1", "2", "3", "4+"])[1])
+    assert "serial dates" in said(column(["44978", "45102"])[1])
     assert "leading zeros" in said(column(["01234", "90210"])[1])
 
 
