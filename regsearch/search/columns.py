@@ -36,9 +36,8 @@ def saved_schema(folder: StudyFolder) -> str | None:
 
     for file in filter(is_intact, (folder.best, *folder.ensemble.glob("*"))):
         return str(unpack(file)["regsearch"]["schema"])
-    for file in filter(is_intact, folder.trials.glob("*.npz")):
-        if trained := Shelf(folder.trials).get(file.stem):
-            return str(unpack(trained.checkpoints()[0])["regsearch"]["schema"])
+    for trained in Shelf(folder.trials).all():
+        return str(unpack(trained.checkpoints()[0])["regsearch"]["schema"])
     return None
 
 

@@ -6,13 +6,17 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from regsearch.errors import InputError
+from regsearch.results.archives import is_intact
 from regsearch.results.journal import count_asked, read_trials
 from regsearch.results.summary import Summary
 from regsearch.search.columns import column_changes, describe_columns, saved_schema
+from regsearch.search.crew import Crew, Question
 from regsearch.search.ledger import REPEATS
 from regsearch.search.plan import Plan
+from regsearch.search.shelf import Shelf
 from regsearch.spec.dump import dump_study
 from regsearch.spec.space import dump_space
+from regsearch.training.messages import Rescore
 
 _NOT_SET = "not set"
 # The loaders whose rows a trial's score rests on. Other test rows are only scored again.
@@ -74,6 +78,24 @@ def _from_format_1(plan: Plan, before: dict[str, Any]) -> dict[str, Any]:
     return before | {"columns": columns, "batches": {}}
 
 
+def _score_changes(plan: Plan, crew: Crew, summary: Summary | None) -> Iterator[str]:
+    """With no hash of the batches, a saved model's score shows whether they are the same."""
+    folder = plan.folder
+    if summary and summary.best and is_intact(folder.best):
+        request = Rescore((folder.best.read_bytes(),), summary.best.metrics, None)
+    elif saved := next(Shelf(folder.trials).all(), None):
+        request = Rescore(tuple(saved.checkpoints()), saved.candidate.metrics, None)
+    else:
+        return
+    try:
+        crew.work([Question("scoring the saved model again", lambda: request)])
+    except InputError:
+        yield (
+            "data: a saved model no longer gets its validation score, so the batches have changed, "
+            "or the model was saved without some of its state"
+        )
+
+
 def _reading_has_changed(plan: Plan, summary: Summary | None) -> str:
     readings = {"Then": summary.data if summary else "", "Now": plan.data and plan.data.summary}
     return (
@@ -86,7 +108,7 @@ def _reading_has_changed(plan: Plan, summary: Summary | None) -> str:
     )
 
 
-def claim(plan: Plan, *, say: Callable[[str], None]) -> str:
+def claim(plan: Plan, crew: Crew, *, say: Callable[[str], None]) -> str:
     """Record the study in its folder and return its id, or refuse to mix it with another."""
     folder, now = plan.folder, _identity(plan)
     summary, asked = folder.intact_summary(), count_asked(folder.journal)
@@ -106,6 +128,8 @@ def claim(plan: Plan, *, say: Callable[[str], None]) -> str:
     changes = list(_changes(before, now))
     if is_format_1 and plan.data and plan.data.copied_test_rows:
         changes.append("data: the earlier regsearch counted training rows among the test rows")
+    if is_format_1 and plan.data is None and not changes:
+        changes += _score_changes(plan, crew, summary)
     ended = [trial for trial in read_trials(folder.journal) if trial.finished]
     failed = sum(trial.state == "failed" for trial in ended)
     scored = folder.best.exists() or any(

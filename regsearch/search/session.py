@@ -51,7 +51,7 @@ class Session:
         check_algorithms(spec, plan.space, steps=plan.description.steps)
         pruner = make_pruner(spec, steps=plan.description.steps)
         self.earlier = Earlier.of(folder, folder.intact_summary())
-        self.study_id, self.files = claim(plan, say=listener.say), files
+        self.study_id, self.files = claim(plan, crew, say=listener.say), files
         self.ledger = Ledger(folder.journal, spec, plan.space, pruner)
         self.summary = folder.intact_summary() or blank_summary(plan)
         self.stacking = Stacking(spec, plan.dataset if plan.stacks else None, crew.devices)

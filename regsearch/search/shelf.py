@@ -2,7 +2,7 @@
 
 import io
 import json
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -56,6 +56,9 @@ class Shelf:
             about = json.loads(arrays["about"].item())
             candidate = Candidate.model_validate(about["candidate"])
             return Trained(candidate, about["epochs"], arrays.get("predictions"), file)
+
+    def all(self) -> Iterator[Trained]:
+        return filter(None, (self.get(file.stem) for file in sorted(self.folder.glob("*.npz"))))
 
     def keep_only(self, names: Collection[str]) -> None:
         for file in self.folder.glob("*"):

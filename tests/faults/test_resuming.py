@@ -1,9 +1,11 @@
 """Running a study again: with more trials, more time, or something changed."""
 
+import json
 import math
 import signal
 from types import SimpleNamespace
 
+import numpy as np
 import pytest
 
 from regsearch.errors import InputError, Interrupted
@@ -205,3 +207,38 @@ def test_a_damaged_snapshot_costs_only_its_epochs(tmp_path):
         snapshot=lambda name: tmp_path / f"{name}.ckpt", deadline=math.inf, rungs=None
     )
     assert Fitting(sponsor, [Attempt(Fit(0, {}, 0), "0")], 0, None).begin().resume is None
+
+
+LOADERS = """
+import numpy as np
+import torch
+from torch.utils.data import DataLoader, TensorDataset
+
+
+def loaders(path):
+    rows = torch.tensor(np.load(path), dtype=torch.float32).split([60, 30, 30])
+    return [DataLoader(TensorDataset(part[:, :-1], part[:, -1]), 32) for part in rows]
+"""
+
+
+def test_a_file_that_the_users_loaders_read_may_not_change(bench):
+    file, rows = bench.path / "rows.npy", np.random.default_rng(0).normal(size=(120, 4))
+    np.save(file, rows)
+    (bench.path / "own.py").write_text(LOADERS)
+    bench.settings |= {
+        "data": {"class_path": "own.loaders", "init_args": {"path": str(file)}},
+        "model": {"class_path": "regsearch.MLP", "init_args": {"width": 8}},
+    }
+    bench.run(1, target=saboteur.REAL)
+    journal = bench.folder.journal.read_bytes()
+    np.save(file, rows * [1, 1, 1, 10])
+    with pytest.raises(InputError, match="the training batches have changed"):
+        bench.run(2, target=saboteur.REAL)
+
+    identity = bench.folder.read_identity()
+    format_1 = json.dumps({"format": 1} | {key: identity[key] for key in ("id", "study", "fixed")})
+    bench.folder.identity.write_text(format_1)
+    with pytest.raises(InputError, match="no longer gets its validation score"):
+        bench.run(2, target=saboteur.REAL)
+    assert bench.folder.journal.read_bytes() == journal
+    assert bench.folder.identity.read_text() == format_1

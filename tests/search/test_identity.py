@@ -50,7 +50,7 @@ def plan_of(path, frame=None, batches=None, **data):
 
 def begin(plan, *, format_1=False):
     """Leave a study with one scored trial."""
-    study_id, folder = claim(plan, say=print), plan.folder
+    study_id, folder = claim(plan, None, say=print), plan.folder
     ledger = ledger_of(folder.path, SEARCH)
     finish(ledger, *ledger.ask(1))
     ledger.file.path.rename(folder.journal)
@@ -91,8 +91,8 @@ CHANGES = {
 def test_changed_columns_are_refused_by_name(tmp_path, message, format_1):
     study_id = begin(plan_of(tmp_path, table()), format_1=format_1)
     with pytest.raises(InputError, match=message):
-        claim(plan_of(tmp_path, CHANGES[message](table())), say=print)
-    assert claim(plan_of(tmp_path, table()), say=print) == study_id
+        claim(plan_of(tmp_path, CHANGES[message](table())), None, say=print)
+    assert claim(plan_of(tmp_path, table()), None, say=print) == study_id
 
 
 def test_another_target_or_vocabulary_with_the_same_numbers_is_refused(tmp_path):
@@ -101,7 +101,7 @@ def test_another_target_or_vocabulary_with_the_same_numbers_is_refused(tmp_path)
     begin(plan_of(tmp_path, rows, text="say"))
     rows = rows.assign(say=rows.say.str.replace("good", "grim")).rename(columns={"y": "z"})
     with pytest.raises(InputError, match=r"target: was y, now z\n.*'say': its values differ"):
-        claim(plan_of(tmp_path, rows, text="say", target="z"), say=print)
+        claim(plan_of(tmp_path, rows, text="say", target="z"), None, say=print)
 
 
 def test_other_test_rows_and_an_unused_column_are_no_change(tmp_path):
@@ -110,7 +110,7 @@ def test_other_test_rows_and_an_unused_column_are_no_change(tmp_path):
     study_id = begin(plan_of(tmp_path, rows[:60], test_path=test))
     rows = rows.assign(note="same")
     rows[65:].replace("oslo", "paris").to_csv(test, index=False)
-    assert claim(plan_of(tmp_path, rows[:60], test_path=test), say=print) == study_id
+    assert claim(plan_of(tmp_path, rows[:60], test_path=test), None, say=print) == study_id
 
 
 def test_a_format_1_study_that_was_tested_on_training_rows_is_refused(tmp_path):
@@ -118,7 +118,7 @@ def test_a_format_1_study_that_was_tested_on_training_rows_is_refused(tmp_path):
     plan = plan_of(tmp_path, table(), test_path=tmp_path / "test.csv")
     begin(plan, format_1=True)
     with pytest.raises(InputError, match="counted training rows among the test rows"):
-        claim(plan, say=print)
+        claim(plan, None, say=print)
 
 
 def test_a_format_1_study_whose_rows_are_now_split_otherwise_says_why(tmp_path):
@@ -127,7 +127,7 @@ def test_a_format_1_study_whose_rows_are_now_split_otherwise_says_why(tmp_path):
     saved = plan.folder.identity.read_text().replace(plan.dataset.fingerprint, "0" * 16)
     plan.folder.identity.write_text(saved)
     with pytest.raises(InputError, match="misread it, or let rows that it trained on"):
-        claim(plan, say=print)
+        claim(plan, None, say=print)
     assert plan.folder.identity.read_text() == saved
 
 
@@ -136,7 +136,7 @@ def test_batches_are_compared_wherever_both_runs_could_hash_them(tmp_path, forma
     first = {"train": "a", "validation": "b", "test": "c"}
     study_id = begin(plan_of(tmp_path, batches=first), format_1=format_1)
     for batches in (first, {"validation": "b", "test": "d"}):
-        assert claim(plan_of(tmp_path, batches=batches), say=print) == study_id
+        assert claim(plan_of(tmp_path, batches=batches), None, say=print) == study_id
     for key, name in ("train", "training"), ("validation", "validation"):
         with pytest.raises(InputError, match=f"the {name} batches have changed"):
-            claim(plan_of(tmp_path, batches=first | {key: "z"}), say=print)
+            claim(plan_of(tmp_path, batches=first | {key: "z"}), None, say=print)
