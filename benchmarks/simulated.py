@@ -25,6 +25,7 @@ from regsearch.training.messages import (
     Job,
     Progress,
     Ready,
+    Rescore,
     Score,
     Scored,
     Slot,
@@ -91,6 +92,8 @@ def serve(channel: Channel, job: Job, slot: Slot) -> None:
                     _train(channel, job, request)
                 case Score():
                     channel.send(Scored(request.key, totals={"val_loss": random.random()}))
+                case Rescore():
+                    channel.send(Scored(0))
                 case Describe():
                     steps = job.spec.train.max_epochs or 1
                     channel.send(Description("other", job.spec.search or {}, steps, has_test=True))
