@@ -25,6 +25,9 @@ from regsearch.stack.losses import dense_targets, training_loss
 from regsearch.stack.schedule import rate_factor
 from regsearch.tracing.flow import Flow
 
+# With a target's mean this many spreads from zero, float32 would round away what was learned.
+FAR_FROM_ZERO = 1e4
+
 
 class RegularizedModule(PreprocessingModule):
     """Trains `self.network` on `(x, y)` batches, under any of the knobs.
@@ -107,7 +110,10 @@ class RegularizedModule(PreprocessingModule):
     def forward(self, x: Tensor) -> Tensor:
         """Raw features -> logits, or values in the target's own units."""
         output = self.run_network(self.scale(x))
-        return self.target.restore(self._widen(output)) if self.task == "regression" else output
+        if self.task != "regression":
+            return output
+        far = self.target.mean.abs() > FAR_FROM_ZERO * self.target.spread
+        return self.target.restore(output.double() if far else self._widen(output))
 
     def run_network(self, x: Tensor) -> Tensor:
         """The network on scaled inputs. In training, `l0` and `dropconnect` act here."""

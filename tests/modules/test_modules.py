@@ -313,3 +313,11 @@ def subclass(**methods):
 def test_mistakes_are_named(build, message):
     with pytest.raises(InputError, match=message):
         fit(build())
+
+
+def test_a_target_far_from_zero_keeps_its_precision():
+    x = table()[0]
+    model = MLP(6, 1, depth=0)
+    model.fit_preprocessing(x, 2.0**33 + x[:, 0].double())
+    learned = model.run_network(model.scale(x)) * model.target.spread
+    same(model(x) - 2.0**33, learned.double(), 1e-5)
