@@ -1,10 +1,19 @@
 """Deciding which unit a column is in, and refusing one that has several."""
 
+import re
+
 import numpy as np
 import pandas as pd
 
 from regsearch.data.names import is_id_name, quoted
-from regsearch.data.units import Amounts, amount_shapes, is_currency, split_amounts
+from regsearch.data.units import (
+    Amounts,
+    amount_shapes,
+    is_code,
+    is_currency,
+    is_name,
+    split_amounts,
+)
 from regsearch.data.values import Spelling, as_text
 from regsearch.errors import InputError
 
@@ -27,6 +36,9 @@ def find_unit(cells: pd.Series, spelling: Spelling, *, forced: bool) -> str:
     # Zero is zero in any unit.
     bare = amounts.numbers.str.contains("[1-9]").to_numpy() & ~has_unit
     others = has_unit & ~usual
+    # `RM300` is an amount, and `RM3` a room.
+    if not forced and text[has_number].str.fullmatch(r"[A-Z]+\d\d?").all():
+        return ""
     if unit == "%" or is_currency(unit):
         clashing = [key for key in set(amounts.keys[others]) if key == "%" or is_currency(key)]
         clash = np.isin(amounts.keys, clashing)
@@ -37,17 +49,18 @@ def find_unit(cells: pd.Series, spelling: Spelling, *, forced: bool) -> str:
         return unit if forced or not others.any() else ""
     if forced:
         return unit if usual.sum() > bare.sum() else ""
-    if others.any() or bare.any():
-        return ""
     distinct = amounts.numbers[has_number].nunique()
     first = text[usual].iloc[0]
-    if first[0].isalpha() and (" " not in unit or distinct <= FEW_NUMBERS):
+    shape = re.sub(r"\d+", "#", first)
+    if others.any() or bare.any() or is_name(first):
+        return ""
+    if first[0].isalpha() and (" " not in unit or distinct <= FEW_NUMBERS or is_code(shape)):
         # `R 263,50` is a quantity, and `Zone 12` a name.
         measured = amounts.numbers[usual].str.contains(r"\d[.,\s]\d").mean() > 0.5
         return unit if measured and distinct > FEW_NUMBERS else ""
     # A few values such as 2D and 3D, or a few beside words, are names.
-    is_name = len(unit) == 1 and unit.isascii() and not text[usual].str.contains(" ").any()
-    few_will_do = not is_name and (has_number | missing).all()
+    coded = " " not in first and (is_code(shape) or bool(re.fullmatch("[A-Za-z]", unit)))
+    few_will_do = not coded and (has_number | missing).all()
     return unit if distinct > (2 if few_will_do else FEW_NUMBERS) else ""
 
 
@@ -56,12 +69,9 @@ def refuse_amounts(cells: pd.Series, spelling: Spelling) -> None:
     text = as_text(cells)
     shapes = amount_shapes(text)
     is_amount, present = shapes != "", ~spelling.is_missing(text)
-    # A few values are names, as `1st` and `1Story` are, unless two units each go with several.
-    values = text[is_amount].groupby(shapes[is_amount]).nunique()
-    measured = values.index.astype("str").str.contains(r"# \pL|#(?:[a-z]{1,3}|[KMGT]B?)(?: |$)")
-    measured &= ~values.index.isin(["#st", "#nd", "#rd", "#th"])
-    few = values.sum() <= FEW_NUMBERS and (values[measured] > 1).sum() < 2
-    if few or 2 * is_amount.sum() <= present.sum() or is_id_name(cells.name):
+    if 2 * is_amount.sum() <= present.sum() or is_id_name(cells.name):
+        return
+    if _are_names(text[is_amount], pd.Series(shapes[is_amount], text.index[is_amount], "str")):
         return
     # Addresses, and ticket numbers of which some have letters, are left out as IDs.
     unique = 2 * text[present].nunique() > present.sum() + FEW_NUMBERS
@@ -70,6 +80,21 @@ def refuse_amounts(cells: pd.Series, spelling: Spelling) -> None:
     usual = shapes == pd.Series(shapes[is_amount]).mode()[0]
     others = is_amount & ~usual if (is_amount & ~usual).any() else present & ~usual
     raise _mixed_units(cells, usual, others)
+
+
+def _are_names(text: pd.Series, shapes: pd.Series) -> bool:
+    """Whether cells that look like amounts are codes, or the choices on a form."""
+    values = text.groupby(shapes).nunique()
+    fractions = text[text.str.contains(r"\d[.,]\d\d?(?:\D|$)")].nunique()
+    codes = shapes.isin([shape for shape in values.index if is_code(shape)])
+    if codes.mean() > MISTAKES:
+        return fractions <= 3 * FEW_NUMBERS
+    # Choices end openly: `< 1 year` to `10+ years`.
+    if shapes.str.contains(r"^[<>≤≥]|#\+").any() and not fractions:
+        return values.sum() <= 2 * FEW_NUMBERS
+    # Of a few values, it takes two units with several each.
+    units = (values[values.index.str.contains(r"# ?\pL")] > 1).sum()
+    return values.sum() <= FEW_NUMBERS and units < 2
 
 
 def _are_shares(amounts: Amounts, bare: np.ndarray, percent: np.ndarray) -> bool:

@@ -17,16 +17,16 @@ _TIME = r"(?:(?:T|,? +)\d{1,2}[:.]\d.*)?"
 _YEAR_FIRST = r"\d{4}(?:-\d{2}|[-/.]\d{1,2}[-/.]\d{1,2}" + _TIME + ")"
 _YEAR_LAST = r"(\d{1,2})[-/.] ?(\d{1,2})[-/.] ?(\d{4}|\d{2})(" + _TIME + ")"
 _SHORT_YEAR = r"(\d\d)([-/.]) ?(\d{1,2})[-/.] ?(\d{1,2})(" + _TIME + ")"
-_MONTH = (
+MONTH = (
     "(?:jan(?:uary)?|feb(?:ruary)?|mar(?:ch)?|apr(?:il)?|may|june?|july?|aug(?:ust)?"
     r"|sep(?:t|tember)?|oct(?:ober)?|nov(?:ember)?|dec(?:ember)?)\.?"
 )
 _DAY = r"\d{1,2}(?:st|nd|rd|th|\.)?"
-_DAY_AND_MONTH = rf"(?:{_DAY}[- /]?{_MONTH}|{_MONTH}[- /]{_DAY})"
+_DAY_AND_MONTH = rf"(?:{_DAY}[- /]?{MONTH}|{MONTH}[- /]{_DAY})"
 _NAMED = (
     rf"(?i:(?:[a-z]{{3,9}},? )?"
     rf"(?:{_DAY_AND_MONTH},?[- /](?:\d{{4}}|\d{{2}})"
-    rf"|\d\d{_MONTH}\d{{4}}|{_MONTH}[- /]\d{{4}}){_TIME})"
+    rf"|\d\d{MONTH}\d{{4}}|{MONTH}[- /]\d{{4}}){_TIME})"
 )
 _CLOCK = r"^(\d{1,2})(?::|\.(?=\d\d\.))([0-5]\d)(?:[:.]([0-5]\d(?:\.\d+)?))? ?([AaPp][Mm])?$"
 

@@ -17,7 +17,7 @@ from regsearch.data.dates import (
 )
 from regsearch.data.numbers import OTHER_MARK, Mark, is_typed_number, read_numbers
 from regsearch.data.units import split_amounts, unit_key
-from regsearch.data.unlike import SeenLabels, SeenNumbers, Unlike
+from regsearch.data.unlike import ENOUGH_ROWS, SeenLabels, SeenNumbers, Unlike, unlike_cells
 from regsearch.data.values import Labels, Spelling, as_text, first_cell, read_labels, value_key
 from regsearch.errors import InputError
 
@@ -73,6 +73,8 @@ class Number(Encoder):
     def read(self, cells: pd.Series, spelling: Spelling) -> np.ndarray:
         if self.flag and pd.api.types.is_bool_dtype(cells):
             return cells.to_numpy(np.float64, na_value=np.nan)
+        if self.flag and not self.lenient and not is_typed_number(cells):
+            cells = as_text(cells).replace({"(?i)^true$": "1", "(?i)^false$": "0"}, regex=True)
         numbers = read_numbers(cells, self.decimal, spelling, self.unit)
         doubtful = numbers.grouped and not self.grouped and not numbers.proven
         if numbers.unreadable.any():
@@ -94,6 +96,9 @@ class Number(Encoder):
     def unlike(self, cells: pd.Series, values: np.ndarray, spelling: Spelling) -> list[Unlike]:
         if self.seen is None:
             return []
+        recoded = np.isfinite(values) & ((values < 0) | (values > 1))
+        if self.flag and recoded.sum() >= ENOUGH_ROWS and not np.isin([0, 1], values).all():
+            return unlike_cells(cells, recoded, "neither of training's 0 and 1", whole=True)
         low, high, other_unit = self.seen.low, self.seen.high, None
         text = None if is_typed_number(cells) else as_text(cells)
         if text is not None and text.str.contains(r"[^\d.,+-]").any():
@@ -103,7 +108,7 @@ class Number(Encoder):
             # Trained on bare numbers, 6% is right for 0.06 and wrong for 6.
             out_of_range = (values < low) | (values > high)
             other_unit = differs if ours else differs & (units == "%") & out_of_range
-        ends = [f"{100 * end:.6g}%" if self.unit == "%" else f"{end:.6g}" for end in (low, high)]
+        ends = [f"{100 * end:.6g}%" if self.unit == "%" else f"{end:.10g}" for end in (low, high)]
         shown = f"training's {ends[0]} to {ends[1]} {self.unit.strip('%')}".strip()
         return self.seen.unlike(cells, values, shown, other_unit)
 
@@ -195,15 +200,24 @@ class Category(Encoder):
         return read_labels(cells, spelling)
 
     def unlike(self, cells: pd.Series, values: Labels, spelling: Spelling) -> list[Unlike]:
-        if self.seen is None:
+        if self.seen:
+            return self.seen.unlike(cells, values, spelling, by_value=self.by_value)
+        # Format 1 has only the labels with a flag. Of two, that is one, so one other is expected.
+        pooled = (self._flags(values, spelling) < 0) & ~values.missing
+        if len(self.levels) == 1 and len(np.unique(values.codes[pooled])) < 2:
             return []
-        return self.seen.unlike(cells, values, spelling, by_value=self.by_value)
+        return unlike_cells(cells, pooled, "labels that the model can't tell apart", whole=False)
 
     def write(self, values: Labels, out: np.ndarray, spelling: Spelling) -> None:
+        flags = self._flags(values, spelling)
+        rows = np.flatnonzero(flags >= 0)
+        out[rows, flags[rows]] = 1
+
+    def _flags(self, values: Labels, spelling: Spelling) -> np.ndarray:
+        """Each row's place among the levels, or -1."""
+
         def form(key: str) -> str:
             return spelling.fold(value_key(key) if self.by_value else key)
 
         places = {form(level): place for place, level in enumerate(self.levels)}
-        flags = np.array([places.get(form(key), -1) for key in values.keys], np.int64)[values.codes]
-        rows = np.flatnonzero(flags >= 0)
-        out[rows, flags[rows]] = 1
+        return np.array([places.get(form(key), -1) for key in values.keys], np.int64)[values.codes]

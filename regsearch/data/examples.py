@@ -12,7 +12,7 @@ from regsearch.data.names import UNNAMED
 from regsearch.data.repeats import image_hashes
 from regsearch.data.sources import Roles, Rows
 from regsearch.data.target import Target, missing_note, read_target, require_variety
-from regsearch.data.values import Labels, Spelling, as_text, first_cell, read_labels
+from regsearch.data.values import Labels, as_text, first_cell, read_labels
 from regsearch.errors import InputError
 from regsearch.spec.study import DataSpec
 
@@ -25,7 +25,7 @@ class Examples:
     text: pd.Series | None
     images: np.ndarray | None
     soft_targets: np.ndarray | None
-    groups: np.ndarray | None
+    groups: Labels | None
     times: np.ndarray | None
     # How the dates in data.time are written.
     order: Order | None
@@ -36,18 +36,18 @@ class Examples:
     def __len__(self) -> int:
         return len(self.target.values)
 
-    def inputs(self) -> list[np.ndarray]:
+    def inputs(self) -> dict[str, np.ndarray]:
         """For each input column, a number for each row that is equal where the cells are."""
         if self.images is not None:
-            return [image_hashes(self.images)]
+            return {"x": image_hashes(self.images)}
         if self.text is not None:
-            return [pd.factorize(as_text(self.text))[0]]
+            return {"x": pd.factorize(as_text(self.text))[0]}
         rows = np.arange(len(self))
-        return [
-            column.codes if isinstance(column, Labels) else column.values + 0.0
+        return {
+            name: column.codes if isinstance(column, Labels) else column.values + 0.0
             for name, column in self.columns.items()
             if not is_identifier(name, column, rows)
-        ] or [rows]
+        } or {"x": rows}
 
 
 def read_examples(rows: Rows, roles: Roles, spec: DataSpec) -> Examples:
@@ -94,7 +94,7 @@ def read_examples(rows: Rows, roles: Roles, spec: DataSpec) -> Examples:
         text=frame[roles.text][kept] if roles.text else None,
         images=None if rows.images is None else rows.images[kept],
         soft_targets=None if rows.soft_targets is None else rows.soft_targets[kept],
-        groups=read_groups(frame[roles.group][kept], spelling) if roles.group else None,
+        groups=read_labels(frame[roles.group][kept], spelling) if roles.group else None,
         times=times,
         order=timing.order if isinstance(timing, Quantities) else None,
         left_out=left_out,
@@ -102,11 +102,10 @@ def read_examples(rows: Rows, roles: Roles, spec: DataSpec) -> Examples:
     )
 
 
-def read_groups(cells: pd.Series, spelling: Spelling) -> np.ndarray:
+def group_numbers(labels: Labels) -> np.ndarray:
     """A number for each group. A row with none is a group of its own."""
-    labels = read_labels(cells, spelling)
-    groups = np.where(labels.missing, len(labels.keys) + np.arange(len(cells)), labels.codes)
-    return np.unique(groups, return_inverse=True)[1]
+    alone = len(labels.keys) + np.arange(len(labels.codes))
+    return np.unique(np.where(labels.missing, alone, labels.codes), return_inverse=True)[1]
 
 
 def _times(cells: pd.Series, column: Column) -> np.ndarray:

@@ -77,7 +77,7 @@ def fit(
     infinite = int(np.isinf(column.values).sum())
     note = f"Column {name!r} has {counted(infinite, 'infinite value')}, taken as missing."
     assert fitted.encoder is not None
-    seen = SeenNumbers.of(values, is_time=is_time or column.kind == "date")
+    seen = SeenNumbers.of(values, name, is_time=is_time or column.kind == "date")
     return Fitted(
         fitted.encoder.model_copy(update={"seen": seen}),
         fitted.detail + (f"; {absent:,} missing" if absent else ""),

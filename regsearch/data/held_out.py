@@ -7,7 +7,7 @@ import pandas as pd
 
 from regsearch.data.dataset import Dataset
 from regsearch.data.dates import Order, read_dates
-from regsearch.data.examples import Examples, read_groups
+from regsearch.data.examples import Examples, group_numbers
 from regsearch.data.names import counted, find_column, listed
 from regsearch.data.new_rows import read_table_like
 from regsearch.data.numbers import read_numbers
@@ -17,6 +17,7 @@ from regsearch.data.splits import time_blocks
 from regsearch.data.tables import reading
 from regsearch.data.target import class_numbers, missing_note, read_like
 from regsearch.data.totals import without_totals
+from regsearch.data.unlike import SeenNumbers
 from regsearch.data.values import Labels, as_text, read_labels
 from regsearch.errors import InputError
 from regsearch.spec.study import DataSpec
@@ -30,8 +31,11 @@ def add_test_rows(
     classes: dict[str, Label],
     roles: Roles,
     spec: DataSpec,
-) -> tuple[Dataset, list[str]]:
-    """Append the rows of `data.test_path` or, without one, `rows`. Unseen classes are -1."""
+) -> tuple[Dataset, np.ndarray, list[str]]:
+    """Append the rows of `data.test_path` or, without one, `rows`. Unseen classes are -1.
+
+    Also gives a mask of the test rows whose group is in training, among all rows, and notes.
+    """
     path = spec.test_path or spec.path
     assert path is not None
     with reading(path):
@@ -40,7 +44,9 @@ def add_test_rows(
                 rows = open_test_arrays(path)
             else:
                 table = read_table_like(path, schema, every_row=False)
-                rows = Rows(without_totals(table, roles.target, schema.spelling))
+                if not spec.keep_totals:
+                    table = without_totals(table, roles.target, schema.spelling)
+                rows = Rows(table)
         frame = rows.table.frame
         cells = frame[find_column(roles.target, list(frame.columns), "data.test_path")]
         target = read_like(examples.target, cells, schema.spelling)
@@ -66,11 +72,15 @@ def add_test_rows(
             y = np.eye(len(classes), dtype=np.float32)[y] if dataset.y.ndim == 2 else y
         else:
             y = target.values[known]
+            _refuse_other_scale(cells[known], y, dataset.y)
 
-        blocks = None
-        if roles.group:
+        blocks, shared = None, np.zeros(len(y), bool)
+        if roles.group and examples.groups:
             name = find_column(roles.group, list(frame.columns), "data.group")
-            blocks = read_groups(frame[name], schema.spelling)
+            groups, fold = read_labels(frame[name], schema.spelling), schema.spelling.fold
+            trained = set(map(fold, examples.groups.keys)) - {""}
+            shared = np.array([fold(key) in trained for key in groups.keys])[groups.codes]
+            blocks = group_numbers(groups)
         elif roles.time:
             name = find_column(roles.time, list(frame.columns), "data.time")
             blocks = time_blocks(_order(frame[name], schema, examples.order))
@@ -83,7 +93,8 @@ def add_test_rows(
         x = np.concatenate([dataset.x, x])
     test = np.arange(len(dataset.y), len(dataset.y) + len(y))
     joined = replace(dataset, x=x, y=np.concatenate([dataset.y, y]), test=test, test_blocks=blocks)
-    return joined, [f"{path.name}: {note}" for note in notes]
+    mask = np.append(np.zeros(len(dataset.y), bool), shared)
+    return joined, mask, [f"{path.name}: {note}" for note in notes]
 
 
 def _refuse_other_spellings(cells: pd.Series, y: np.ndarray, dataset: Dataset) -> None:
@@ -107,6 +118,15 @@ def _refuse_other_spellings(cells: pd.Series, y: np.ndarray, dataset: Dataset) -
             f"{counted(int(unseen.sum()), 'row')} from {cells.index.name} "
             f"{cells.index[int(y.argmin())]}; {theirs}. Spell the classes alike in both, or list "
             "a label under data.missing to leave its rows out."
+        )
+
+
+def _refuse_other_scale(cells: pd.Series, y: np.ndarray, trained: np.ndarray) -> None:
+    seen = SeenNumbers.of(trained)
+    if seen.in_another_scale(y, times=10).any():
+        raise InputError(
+            f"The target {cells.name!r} is about {np.median(y):.6g} in the test rows and "
+            f"{np.median(trained):.6g} in training. Write it in the same unit in both."
         )
 
 

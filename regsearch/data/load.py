@@ -8,7 +8,7 @@ import numpy as np
 
 from regsearch.data.columns import spelling_of
 from regsearch.data.dataset import Dataset
-from regsearch.data.examples import Examples, read_examples
+from regsearch.data.examples import Examples, group_numbers, read_examples
 from regsearch.data.features import fit_features
 from regsearch.data.fitting import ColumnReading, outlier_notes
 from regsearch.data.held_out import add_test_rows
@@ -20,6 +20,7 @@ from regsearch.data.repeats import (
     repeats_note,
     without_copied_test_rows,
     without_copies_of_training,
+    without_marks_of_copies,
     without_test_rows,
 )
 from regsearch.data.schema import Label, Schema
@@ -48,7 +49,7 @@ class LoadedData:
     columns: tuple[ColumnReading, ...]
     # Everything that was done to the data, or guessed about it.
     notes: tuple[str, ...]
-    # How many test rows were among the training rows too. The fingerprint doesn't cover test rows.
+    # How many test rows were trained on, or their group. The fingerprint doesn't cover test rows.
     copied_test_rows: int = 0
 
 
@@ -89,19 +90,26 @@ def load_data(spec: DataSpec, *, seed: int, cross_validate: bool) -> LoadedData:
         fingerprint="",
     )
     test_notes: list[str] = []
+    in_trained_groups = np.zeros(len(dataset.y), bool)
     if apart:
-        dataset, test_notes = add_test_rows(
+        dataset, in_trained_groups, test_notes = add_test_rows(
             dataset, test_rows, schema, examples, classes, roles, spec
         )
     copies = dataset.test[:0]
     copy_notes: list[str] = []
+    if dataset.y.ndim == 1 and dataset.classes:
+        in_trained_groups = in_trained_groups[dataset.y >= 0]
     dataset, unseen_notes = _without_unseen_classes(dataset)
     if apart or roles.group or roles.time:
         with reading(spec.path) if spec.path else nullcontext():
             dataset, copies, copy_notes = without_copies_of_training(
                 dataset, grouped=bool(roles.group), time=roles.time, test_apart=apart
             )
-    dataset, left_notes = without_copied_test_rows(dataset, copies)
+    trained = "are among the training rows too"
+    if in_trained_groups.any():
+        copies = np.union1d(copies, np.flatnonzero(in_trained_groups))
+        trained = f"have a {roles.group!r} that was trained on"
+    dataset, left_notes = without_copied_test_rows(dataset, copies, trained)
     if apart and dataset.test_blocks is None and len(dataset.test):
         dataset = replace(dataset, test_blocks=blocks_of_test_rows(dataset))
     dataset = replace(dataset, fingerprint=_fingerprint(dataset))
@@ -121,14 +129,14 @@ def _split(
 ) -> tuple[Splits, str, list[str]]:
     if split.test + split.validation >= 1 and split.folds in (1, "auto"):
         raise InputError("data.split.test and data.split.validation leave no rows for training.")
-    units = examples.times if roles.time else examples.groups
+    units = group_numbers(examples.groups) if examples.groups else examples.times
     is_table = examples.text is None and examples.images is None
-    notes = []
+    notes: list[str] = []
     if units is None:
-        inputs = examples.inputs()
+        inputs, notes = without_marks_of_copies(examples.inputs(), examples.target.values)
         equal = equal_rows(inputs, examples.target.values, rich=not is_table)
         units = np.arange(len(examples)) if equal is None else equal
-        notes = repeats_note(inputs, equal)
+        notes += repeats_note(inputs, equal)
     distinct = len(np.unique(units))
     folds = fold_count(split, len(examples), distinct, cross_validate=cross_validate and is_table)
     if roles.time:

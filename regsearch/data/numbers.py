@@ -19,7 +19,9 @@ _SPACES = " \xa0\u202f\u2009"
 _CURRENCY = rf"[{_SPACES}]*(?:R\$|US\$|[$€£¥₹₩₽]|\b(?:USD|EUR|GBP|CHF)\b)[{_SPACES}]*"
 # 1,234 or 1.234: a thousand and more, or a little over one.
 _EITHER = r"[+-]?[1-9]\d{0,2}[.,]\d{3}"
-_FULL_WIDTH = str.maketrans("０１２３４５６７８９．，－＋％", "0123456789.,-+%")
+# Full-width, Arabic, Persian, Devanagari, Bengali and Thai digits.
+_DIGITS = {ord(zero) + digit: str(digit) for zero in "０٠۰०০๐" for digit in range(10)}
+_AS_ASCII = _DIGITS | str.maketrans("．，－＋％٫٬٪", ".,-+%.,%")
 _FIRST_CELLS = 100
 
 
@@ -101,8 +103,8 @@ def _written(cells: pd.Series, mark: Mark, spelling: Spelling) -> Numbers:
     codes, distinct = pd.factorize(cells)
     text = pd.Series(distinct, dtype="str")
     missing = spelling.is_missing(text)
-    if text.str.contains("[０-９]").any():
-        text = text.str.translate(_FULL_WIDTH)
+    if text.str.contains(f"[{''.join(map(chr, _DIGITS))}]").any():
+        text = text.str.translate(_AS_ASCII)
     text = (
         text.str.replace(r'^="(.*)"$|^\'(.*)$', r"\1\2", regex=True)
         .str.replace(_CURRENCY, "", regex=True)

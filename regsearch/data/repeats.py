@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from regsearch.data.dataset import Dataset, Fold
-from regsearch.data.names import counted
+from regsearch.data.names import counted, listed
 from regsearch.errors import InputError
 
 # With fewer different rows than this there is too little to split, or to give a verdict on.
@@ -37,6 +37,34 @@ def equal_rows(columns: Sequence[np.ndarray], y: np.ndarray, *, rich: bool) -> n
     copied = _count(whole_rows) < _COPIED * _count(_combined([by_chance, y]))
     units = whole_rows if y.dtype.kind == "f" else features
     return units if copied and _count(units) >= FEW_ROWS else None
+
+
+def without_marks_of_copies(
+    columns: dict[str, np.ndarray], y: np.ndarray
+) -> tuple[list[np.ndarray], list[str]]:
+    """The columns but those in which alone copies differ, such as an order number; and a note."""
+    rows, names = len(y), list(columns)
+
+    def hashed(name: str) -> np.ndarray:
+        # Summed, so that one column can be taken off again.
+        return pd.util.hash_array(pd.util.hash_array(columns[name]) + np.uint64(names.index(name)))
+
+    every = sum(map(hashed, names), np.zeros(rows, np.uint64))
+    different = _count(every)
+    serial = [name for name in names if _count(columns[name]) > 0.9 * rows]
+    for marks in ([serial] if len(serial) > 1 else []) + [[name] for name in names]:
+        features = every - sum(map(hashed, marks), np.zeros(rows, np.uint64))
+        left = _count(features)
+        copies = different - left
+        # Rows that differ in one ordinary column are common, so it takes more of them.
+        least = max(5, rows / (50 if marks[0] in serial else 3))
+        if copies < least or left < max(FEW_ROWS, rows / 20):
+            continue
+        others = [columns[name] for name in names if name not in marks]
+        by_chance = rows - _count(_combined(_shuffled(others)))
+        if by_chance < copies / 10 and _same_targets(features, y, within=0.25):
+            return others, [f"{counted(copies, 'row')} repeat another in all but {listed(marks)}."]
+    return list(columns.values()), []
 
 
 def repeats_note(columns: Sequence[np.ndarray], units: np.ndarray | None) -> list[str]:
@@ -73,7 +101,10 @@ def without_copies_of_training(
     copied = np.zeros(len(test), bool)
     notes: list[str] = []
     if test_apart:
-        copied, notes = _in_both_files(list(columns.values()), y, known, test, rich)
+        # One shop on later days is no copy.
+        inputs, notes = ([*columns.values()], []) if time else without_marks_of_copies(columns, y)
+        copied, by_chance_notes = _in_both_files(inputs, y, known, test, rich)
+        notes = notes * bool(copied.any()) + by_chance_notes
     if not grouped and time is None:
         return dataset, test[copied], notes
 
@@ -126,11 +157,13 @@ def without_test_rows(dataset: Dataset, rows: np.ndarray) -> Dataset:
     )
 
 
-def without_copied_test_rows(dataset: Dataset, copies: np.ndarray) -> tuple[Dataset, list[str]]:
+def without_copied_test_rows(
+    dataset: Dataset, copies: np.ndarray, why: str
+) -> tuple[Dataset, list[str]]:
     if not len(copies):
         return dataset, []
     total = len(dataset.test)
-    note = f"{len(copies):,} of the {total:,} test rows are among the training rows too"
+    note = f"{len(copies):,} of the {total:,} test rows {why}"
     if _too_few(total - len(copies), total):
         return without_test_rows(dataset, dataset.test), [
             f"{note}. That leaves too few for a verdict, so there are no test rows, and no gain "
@@ -175,12 +208,15 @@ def _in_both_files(
 def _are_copies(columns: list[np.ndarray], y: np.ndarray, rich: bool, *, timed: bool) -> bool:
     if equal_rows(columns, y, rich=rich) is None:
         return False
-    # One shop on many days has equal features too, but its target varies.
-    features = _combined(columns)
+    return _same_targets(_combined(columns), y, within=0.1 if timed else 0.5)
+
+
+def _same_targets(features: np.ndarray, y: np.ndarray, *, within: float) -> bool:
+    """Copies share their target. One shop's days have equal features, but other targets."""
     varied, by_chance = (
         _count(_combined([features, target])) - _count(features) for target in (y, *_shuffled([y]))
     )
-    return varied <= (0.1 if timed else 0.5) * by_chance
+    return varied <= within * by_chance
 
 
 def _too_few(left: int, total: int) -> bool:

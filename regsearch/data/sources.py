@@ -71,7 +71,9 @@ def open_source(spec: DataSpec) -> tuple[Rows, Rows | None, Roles]:
         if rows.table.frame.empty:
             raise InputError("There are no rows under the header.")
         roles = _roles(spec, rows)
-        return Rows(without_totals(rows.table, roles.target, spelling_of(spec))), None, roles
+        if not spec.keep_totals:
+            rows = Rows(without_totals(rows.table, roles.target, spelling_of(spec)))
+        return rows, None, roles
 
 
 def open_test_arrays(path: Path) -> Rows:

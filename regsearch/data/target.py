@@ -7,11 +7,13 @@ from typing import Literal
 import numpy as np
 import pandas as pd
 
+from regsearch.data.column_units import FEW_NUMBERS
 from regsearch.data.columns import Column, Quantities
 from regsearch.data.encoders import Number
 from regsearch.data.fitting import case_notes
 from regsearch.data.names import counted, listed
 from regsearch.data.schema import Label
+from regsearch.data.units import is_currency
 from regsearch.data.values import MISSING_LABELS, Labels, Spelling, as_text, read_labels
 from regsearch.errors import InputError
 
@@ -64,7 +66,10 @@ def read_target(
         )
     notes: tuple[str, ...] = ()
     known = column.values[np.isfinite(column.values)]
-    if task is None and column.unit and len(np.unique(known)) > 2:
+    # A few terms or grades, as `12 months` to `36 months` are, may be classes. Prices are not.
+    distinct = len(np.unique(known))
+    few = distinct <= FEW_NUMBERS and (known <= 100).all() and not is_currency(column.unit)
+    if task is None and column.unit and distinct > 2 and not few:
         task = "regression"
     elif task is None:
         task, notes = _infer_task(name, known, of_images)

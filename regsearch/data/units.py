@@ -15,25 +15,40 @@ from regsearch.data.names import fold_case, tidy
 _CURRENCY_WORDS = (
     "AED|ARS|AUD|BDT|BGN|BRL|CAD|CHF|CLP|CNY|COP|CZK|DKK|EGP|EUR|GBP|GHS|HKD|HUF|IDR|ILS|INR|ISK"
     "|JPY|KES|KRW|KZT|LKR|MAD|MXN|MYR|NGN|NOK|NZD|PEN|PHP|PKR|PLN|QAR|RMB|RON|RSD|RUB|SAR|SEK|SGD"
-    r"|THB|TRY|TWD|UAH|USD|VND|ZAR|Fr|Ft|Kč|[Kk]r|K[Ss]h|lei|RM|Rp|Rs|S/|Tk|TL|zł|руб|грн"
+    r"|THB|TRY|TWD|TZS|UAH|UGX|USD|VND|XAF|XOF|ZAR|Bs|Fr|Ft|Kč|[Kk]r|K[Ss]h|lei|RM|Rp|Rs|S/|Tk|TL"
+    r"|zł|руб|грн|дин|ر\.س|د\.إ"
 )
 _CURRENCY = rf"(?:[A-Z]{{0,3}}\p{{Sc}}|(?:{_CURRENCY_WORDS})\.?)"
 _AMOUNT = (
-    rf"^(?P<sign>[-+−–(]?)(?P<before>{_CURRENCY}|%|[A-Za-z]{{1,4}}\.?\pZ)?\pZ*"
+    rf"^(?P<sign>[-+−–(]?)(?P<before>(?:\pL{{1,6}}\.?\pZ)??(?:{_CURRENCY}|%)?)\pZ*"
     r"(?P<number>[-+−–(]?[.,]?\d(?:[\d.,'’\pZ]*\d)?(?:[eE][+-]?\d+)?\)?)(?:[.,][-–])?\pZ*"
-    r"(?P<after>[^\d\pZ.,+\-−–)]\D{0,19}?(?:m[23]|t[23]|/100 ?km)??|m[23]|/ ?\d{1,3})??"
+    r"(?P<after>(?:[^\d\pZ.,+\-−–)_@]|m[23])(?:\D|[mtO][23]|/100 ?\pL|of \d+){0,20}?|/ ?\d{1,3})??"
     r"(?P<close>\)?)$"
 )
 _SAME = {"usd": "$", "us$": "$", "eur": "€", "gbp": "£", "inr": "₹", "pln": "zł", "％": "%"}
 
 _NUMBER = r"\d+(?:[.,\pZ]\d{3})*(?:[.,]\d+)?"
-# With # for each number: `#`, `<# mg`, `$#M`, `#h #m`, `#'#`.
+# With # for each number: `#`, `<# mg`, `$#M`, `#h #m`, `#'#`, `# ± #`, `# days #:#:#`.
 _AMOUNT_SHAPE = (
     rf"[<>≤≥~≈±=%+\-( ]*(?:{_CURRENCY} ?)?"
-    r"(?:#[^#]{0,20}|(?:# ?[\pL'′°]+[., ]*){2,}[\"″]?|#['′h] ?#[\"″]?)"
+    r"(?:#[^#]{0,20}|(?:# ?[\pL'′°]+[., ]*){2,}[\"″]?|# ?['′h±] ?#[\"″]?|# #/#|# days? #:#:#)"
 )
-# Periods that start with their year, ranges that name a bin, days such as 10-Jan, seats such as 4C.
-_NAME = r"^(?:19|20)\d\d\D|\d ?[A-Za-z]{0,3} ?(?:[-–]|to) ?\D?\d|^\d+(?:-\pL|[AC-FH-J]$)"
+_NAME = "|".join(
+    (
+        r"^\d+(?:st|nd|rd|th|er|ème|\.?[ºª])(?: |$)",
+        # Periods, hours, and ranges that name a bin.
+        r"^(?:19|20)\d\d\W\pL{4}|^\d\d? ?[ap]\.?m\.?$|\d ?[A-Za-z]{0,3} ?(?:[-–]|to) ?\D?\d",
+        # 10-Jan, 12.jpg, 7_left, RM3.
+        r"^\d+[-._@]\pL|^[A-Z]+\d\d?$",
+    )
+)
+# Other short or capitalized words after a number are more often part of a name than its unit.
+_MEASURE = re.compile(
+    r"[BKLMVW]|[dghlmstwxy]|(?i:k|[kmgt](?:b|w|wh|hz|bps)|[kmc][glm]|bn|mn|mio|mrd|cr(?:ore)?"
+    r"|lakh|lac|[mb]illion|thousand|cc|b?hp|ps|lb|oz|gr(?:am)?|l(?:tr|itre|iter)|ft|in|mi(?:le)?"
+    r"|sq\w*|acre|ha|ms|sec(?:ond)?|min(?:ute)?|hr|hour|day|wk|week|mo(?:nth)?|yr|year|season"
+    rf"|{_CURRENCY_WORDS})[sS]?"
+)
 # Addresses and codes have more shapes than this.
 _FEW_SHAPES = 8
 
@@ -72,7 +87,21 @@ def unit_key(unit: str) -> str:
     key = " ".join(dict.fromkeys(_SAME.get(word, word) for word in map(fold_case, words)))
     # Mega is not milli.
     mega = re.fullmatch("M(?:|W|Wh|J|V|Hz|Pa)", unit)
-    return unit if mega else re.sub(r"(?<=[a-z]{2})s$", "", key)
+    return unit if mega else re.sub(r"(?<=[a-z]{3})es?$|(?<=[a-z]{2})s$", "", key)
+
+
+def is_code(shape: str) -> bool:
+    """Whether the letters after # make it a name, as in `#b`, `# TDI` and `# Main St`."""
+    return any(
+        word.isascii()
+        and not _MEASURE.fullmatch(word)
+        and (word[0].isupper() or (len(word) <= 2 and not space))
+        for space, word in re.findall(r"#(\s?)([^\W\d]+)", shape)
+    )
+
+
+def is_name(cell: str) -> bool:
+    return bool(pc.match_substring_regex(cell, _NAME).as_py())
 
 
 def is_currency(unit: str) -> bool:

@@ -81,6 +81,7 @@ class DataSpec(Record):
         default=None, description="The line that holds the column names; 0 if none does."
     )
     skip_lines: tuple[Count, ...] = Field(default=(), description="Line numbers to leave out.")
+    keep_totals: bool = Field(default=False, description="Keep rows that sum up the others.")
     sheet: str | None = Field(default=None, description="A workbook's sheet, by name or number.")
     max_categories: Count = Field(default=100, description="The most flags for one column.")
     vocabulary: Count = Field(default=10_000, description="How many words of `text` to use.")

@@ -120,3 +120,44 @@ def test_a_class_spelt_another_way_in_the_test_file(spelt, message, load, tmp_pa
     noise(40, seed=1).assign(y=np.resize(spelt, 40)).to_csv(tmp_path / "test.csv", index=False)
     with pytest.raises(InputError, match=message):
         load(noise(200), test_path=tmp_path / "test.csv")
+
+
+@pytest.mark.parametrize(
+    "marks",
+    [
+        {"order": np.arange(300) * 7 + 1000},
+        {"source": np.repeat(["a", "b", "c"], 100)},
+        {"order": np.arange(300) + 1000, "at": pd.date_range("2024-01-01", periods=300, freq="h")},
+    ],
+)
+def test_copies_that_differ_in_a_number_or_a_source(marks, load, tmp_path):
+    frame = pd.concat([noise(100)] * 3).assign(**marks)
+    loaded = load(frame, target="y")
+    trained, tested = (
+        set(loaded.dataset.x[rows, 0]) for rows in (loaded.dataset.development, loaded.dataset.test)
+    )
+    assert len(tested) == 20 and not trained & tested
+    assert "200 rows repeat another in all but" in said(loaded)
+    frame[200:].to_csv(tmp_path / "test.csv", index=False)
+    assert load(frame[:200], target="y", test_path=tmp_path / "test.csv").copied_test_rows == 100
+
+
+def test_copies_whose_labels_differ_stay_on_one_side(load):
+    dataset = load(copied(noise(100), 3).assign(y=noise(300, seed=1).y)).dataset
+    assert not set(dataset.x[dataset.test, 0]) & set(dataset.x[dataset.development, 0])
+
+
+def test_test_rows_of_a_group_that_was_trained_on_are_left_out(load, tmp_path):
+    test = noise(100, seed=1).assign(patient=[f"P{i // 5 + 30}" for i in range(100)])
+    test.to_csv(tmp_path / "test.csv", index=False)
+    train = noise(200).assign(patient=[f"p{i // 5}" for i in range(200)])
+    loaded = load(train, target="y", group="patient", test_path=tmp_path / "test.csv")
+    np.testing.assert_allclose(loaded.dataset.x[loaded.dataset.test, 0], test.x0[50:], rtol=1e-6)
+    assert "50 of the 100 test rows have a 'patient' that was trained on" in said(loaded)
+
+
+def test_a_test_target_in_thousands_is_refused(load, tmp_path):
+    train, test = (noise(n, quantity=True).assign(y=lambda f: 300 + 50 * f.y) for n in (200, 40))
+    test.to_csv(tmp_path / "test.csv", index=False)
+    with pytest.raises(InputError, match="same unit in both"):
+        load(train.assign(y=train.y * 1000), test_path=tmp_path / "test.csv")

@@ -112,7 +112,7 @@ def test_the_rows_of_test_path_influence_nothing(keys, customers, load, tmp_path
     customers[:10].to_csv(path, index=False)
     before = load(customers, test_path=path, **keys)
     later = customers[10:16].assign(
-        city="Oslo", income="", churned=["YES", "no", "?", "gone", "no", "no"]
+        age=list("123456"), city="Oslo", income="", churned=["YES", "no", "?", "gone", "no", "no"]
     )
     later.iloc[:, ::-1].to_csv(path, index=False, sep=";")
     after = load(customers, test_path=path, **keys)

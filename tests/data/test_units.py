@@ -15,6 +15,7 @@ DAYS = pd.date_range("2021-03-01", periods=60, freq="5D")
     [
         *("{} 000,00 zł", "{} 000,- Kč", "PLN {} 000", "Rs. {},000", "₺{}.000,00", "{}000kg"),
         *("{}000 m2", "{}000 l/100km", "${}000/hr", "{}000 кг", "{}000円", "{}000 (net)"),
+        *("{}000 m3/h", "{}000 g CO2/km", "ر.س {}000"),
     ],
 )
 @pytest.mark.parametrize("distinct", [4, 40])
@@ -34,6 +35,10 @@ def test_numbers_whatever_the_unit(form, distinct, column):
         ([f"R {n},50" for n in SIZES], SIZES + 0.5),
         ([f"ca. {n} m²" for n in SIZES], SIZES),
         (["1 day", "2 days", "30 DAYS"], [1, 2, 30]),
+        ([f"from ${n}" for n in SIZES], SIZES),
+        (["4.5 out of 5 stars", "3 out of 5 stars", "1 out of 5 stars"], [4.5, 3, 1]),
+        (["1 Jahr", "2 Jahre", "30 Jahre"], [1, 2, 30]),
+        (["٤٢", "۱۲٫۵", "७"], [42, 12.5, 7]),
         ([" bhp", "0", "null bhp", *(f"{n} bhp" for n in SIZES)], [np.nan, 0, np.nan, *SIZES]),
     ],
 )
@@ -48,6 +53,8 @@ def test_one_unit_written_in_several_ways(cells, values, column):
         ["$5", "¥750"],
         ["5 zł", "7 EUR", "9 zł"],
         ["5%", "$10"],
+        [f"{i} days 00:00:00" if i else "1 day" for i in range(40)],
+        [f"{i}.5 {'Lakh' if i % 3 else 'Cr'}" for i in range(40)],
         ["250 g", "500 g", "1 kg", "2 kg"],
         [f"{i} {'kg' if i % 2 else 'lb'}" for i in range(1, 16)],
         [f"{i}{' kg' if i % 2 else ''}" for i in range(1, 41)],
@@ -73,6 +80,17 @@ def test_several_units_are_refused_with_a_line_of_each(cells, column):
         ["2D", "3D", "4D"],
         ["36 months", "60 months"],
         ["1Story", "2Story", "1.5Fin", "SLvl"],
+        ["7a", "7b", "8a", "8b"],
+        ["2XL", "3XL", "4XL"],
+        ["9th", "10th", "11th", "12th"],
+        ["1st floor", "2nd floor", "3rd floor", *(f"{i}th floor" for i in range(4, 15))],
+        [f"{size}{cut}" for size in range(36, 46, 2) for cut in "RLS"],
+        [f"{1011 + i} {'AB' if i % 2 else 'CD'}" for i in range(14)],
+        [f"{size} {kind}" for size in (1.2, 1.4, 1.6, 2.0) for kind in ("TDI", "TSI", "MPI")],
+        [f"{hour} {half}" for hour in range(1, 8) for half in ("am", "pm")],
+        [f"RM{i}" for i in range(1, 15)],
+        [f"Paris {i}e" for i in range(2, 16)],
+        ["< 1 year", "1 year", *(f"{i} years" for i in range(2, 10)), "10+ years"],
     ],
 )
 def test_names_with_a_number_in_them_stay_labels(cells, column):
@@ -168,6 +186,10 @@ def summed(frame, word, how="sum", factor=1.0):
         lambda f: [f, summed(f, "Toplam"), summed(f, "Ortalama", "mean")],
         lambda f: [f[:15], summed(f[:15], "Nord"), f[15:], summed(f[15:], "Sud"), summed(f, "Tot")],
         lambda f: [summed(f, "All"), summed(f[:9], "A"), f[:9], summed(f[9:], "B"), f[9:]],
+        lambda f: [summed(f, "Gesamt"), f, summed(f, "Insgesamt")],
+        lambda f: [f[:1], summed(f[:1], "A"), f[1:], summed(f[1:], "B"), summed(f, "All")],
+        lambda f: [f, summed(f, "Total", factor=1.5)],
+        lambda f: [f, f.iloc[:, 1:].describe().round(3).rename_axis("region").reset_index()],
     ],
 )
 def test_totals_are_left_out_wherever_they_stand(arranged, regions, load):
@@ -184,8 +206,31 @@ def test_ordinary_rows_are_no_totals(seed, load):
             "name": [chr(97 + i % 26) * (2 + i // 26) for i in range(40)],
             "rare": generator.poisson(0.2, 40),
             "signed": generator.normal(size=40).round(1),
+            **{f"step{i}": generator.integers(-5, 6, 40) for i in range(10)},
             "small": generator.integers(1, 9, 40),
             "y": generator.lognormal(0, 2, 40).round(2),
         }
     )
     assert len(load(frame).dataset.y) == 40
+
+
+def test_a_total_in_the_last_of_many_columns_and_how_to_keep_it(regions, load):
+    rates = {f"rate{i}": regions.rate.sample(frac=1, random_state=i).to_numpy() for i in range(20)}
+    frame = pd.DataFrame({"region": regions.region, **rates, "people": regions.people})
+    frame.loc[40, ["region", "people"]] = "Razem", regions.people.sum()
+    frame["y"] = np.resize(["a", "b"], 41)
+    assert len(load(frame).dataset.y) == 40
+    assert len(load(frame, keep_totals=True).dataset.y) == 41
+
+
+def test_the_middle_of_a_designed_experiment_is_no_mean(load):
+    corners = [[a, b, c] for a in (10, 20) for b in (1, 3) for c in (100, 200)]
+    frame = pd.DataFrame([*corners, *corners, [15, 2, 150]]).add_prefix("x")
+    frame = frame.assign(run=list("abcdefghijklmnopq"), y=np.resize(["good", "bad"], 17))
+    assert len(load(frame).dataset.y) == 17
+
+
+def test_a_few_terms_as_a_target_are_classes(load):
+    terms = ["12 months", "24 months", "36 months"]
+    loaded = load(pd.DataFrame({"x": SIZES, "y": np.resize(terms, 40)}))
+    assert list(loaded.schema.classes) == terms and "data.task" in loaded.notes[0]

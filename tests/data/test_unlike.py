@@ -131,6 +131,7 @@ def test_a_format_1_schema_reads_rows_as_it_did():
         x, unlike = each.read(pd.DataFrame(rows))
         np.testing.assert_equal(x, [[1, 0, 750, 0], [0, 1, np.nan, 0]])
         assert not unlike
+    assert found(schema, pd.DataFrame(rows).assign(sold="Y")) == [("sold", 2, False)]
 
 
 def test_output_goes_through_a_link_into_a_pipe_or_to_standard_output(tmp_path, capsysbinary):
@@ -148,3 +149,34 @@ def test_output_goes_through_a_link_into_a_pipe_or_to_standard_output(tmp_path, 
 
     write_predictions(frame, Path("-"))
     assert capsysbinary.readouterr().out == written
+
+
+SKEWED = np.random.default_rng(0).lognormal(8, 0.5, 200).round()
+
+
+@pytest.mark.parametrize(
+    ("name", "trained", "new", "whole"),
+    [
+        ("v", SKEWED, SKEWED / 12, True),
+        ("v", [0, 0, "5%", "10%", "20%"], [0, 0, 5, 10, 20], True),
+        ("v", np.repeat(np.arange(20, 70), 4), np.arange(20, 70) * 12, True),
+        ("v", [0, 1], [1, 2], True),
+        ("v", ["yes", "no"], ["Y", "no"], True),
+        ("v", ["male", "female"], ["M"], True),
+        ("v", ["Leeds", "York"], ["Hull"], False),
+        ("v", ["2023Q1", "2023Q2", "2023Q3"], ["2024Q1", "2024Q2"], False),
+        ("v", ["Jan", "Feb", "Mar"], ["Apr", "May"], False),
+        ("v", np.arange(202301, 202313), [202401, 202402], False),
+        ("week", np.arange(1, 11), np.arange(25, 30), False),
+        ("store", np.arange(1, 21), [1001], False),
+    ],
+)
+def test_another_unit_or_spelling_is_told_from_later_rows(name, trained, new, whole, load):
+    frame = pd.DataFrame({name: np.resize(trained, 200), "other": SKEWED[::-1], "y": SKEWED})
+    rows = frame[:50].assign(**{name: np.resize(new, 50)})
+    assert [each[::2] for each in found(load(frame).schema, rows)] == [(name, whole)]
+
+
+def test_true_and_false_for_a_column_of_0_and_1(column):
+    rows = pd.DataFrame({"v": ["TRUE", "False"], "other": 7})
+    assert column([0, 1])[1].schema.encode(rows)[:, 0].tolist() == [1, 0]
