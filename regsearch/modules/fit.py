@@ -24,6 +24,7 @@ from regsearch.modules.weights import Gates, ParameterWeight, find_weights, has_
 from regsearch.regularizers.chain import REGULARIZERS, Chain
 from regsearch.regularizers.l0 import new_gate
 from regsearch.regularizers.l1 import L1, SubgradientL1
+from regsearch.tracing.flow import NoLoss, watch_real_step
 
 _SHARDED = ("FSDP", "DeepSpeed", "ModelParallel")
 
@@ -108,20 +109,30 @@ class Fit:
 
     def _around_step(self, step: Callable[..., Any], batch: Any, *args: Any, **kwargs: Any) -> Any:
         if not self.placed:
-            self._watch(lambda batch: step(batch, *args, **kwargs), batch)
-            self._place()
+            return self._first_step(lambda batch: step(batch, *args, **kwargs), batch)
         if self.inputs:
             return self.inputs.run(lambda batch: step(batch, *args, **kwargs), batch)
         return step(batch, *args, **kwargs)
 
-    def _watch(self, step: Callable[[Any], Any], batch: Any) -> None:
-        layers = self.layers
+    def _first_step(self, step: Callable[[Any], Any], batch: Any) -> Any:
+        layers, optimizers = self.layers, self.trainer.optimizers
+        in_forward = (
+            self.knobs.get("dropout") is not None or self.knobs.get("label_smoothing") is not None
+        )
+        in_forward = in_forward or self.chain.uses("augment") or self.chain.uses("perturb")
+        if layers.module.automatic_optimization and not in_forward:
+            # These knobs act after the step, so it needn't be run twice.
+            result, layers.flow = watch_real_step(layers.module, batch, step, optimizers)
+            if result is not None:
+                self._spare()
+                self._place()
+            return result
         try:
             if isinstance(batch, Iterator):
                 raise InputError("A step that reads `dataloader_iter` can't be watched.")
-            layers.flow = flow_of(
-                layers.module, batch, step=step, optimizers=self.trainer.optimizers
-            )
+            layers.flow = flow_of(layers.module, batch, step=step, optimizers=optimizers)
+        except NoLoss:
+            return step(batch)
         except InputError as error:
             # Other knobs can go by the layers alone, and a fault of the step is best seen as it is.
             needy = [
@@ -130,6 +141,12 @@ class Fit:
             ]
             if knob := next(filter(self.chain.__contains__, needy), None):
                 raise InputError(f"{knob} must see where the inputs go. {error}") from error
+        self._spare()
+        self._place()
+        return self._around_step(step, batch)
+
+    def _spare(self) -> None:
+        layers = self.layers
         layers.refresh()
         # In place, as the steppers and the scoring share these.
         for weight in [weight for weight in self.weights if not layers.picks(weight.keys)]:
@@ -173,7 +190,7 @@ class Fit:
     def _place(self) -> None:
         layers, module = self.layers, self.layers.module
         check_reach(layers, self.knobs)
-        if layers.flow and (misplaced := misplaced_norms(layers)):
+        if misplaced := misplaced_norms(layers):
             raise InputError(
                 f"norm was applied with no batch to watch, and {misplaced[0]} turns out to change "
                 "an output or the target. Call `regularize.apply(module, batch)` on a new module."

@@ -100,7 +100,7 @@ class Layers:
 
     def picks(self, names: Sequence[str]) -> bool:
         """Whether to touch the thing with these names. Sparing it under one spares it under all."""
-        if self.flow and any(inside(name, self.flow.spared) for name in names):
+        if self.flow and any(inside(name, self.flow.untouched) for name in names):
             return False
         wanted = not self.include or any(_matches(name, self.include) for name in names)
         return wanted and not any(_matches(name, self.exclude) for name in names)

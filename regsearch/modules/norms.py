@@ -12,7 +12,7 @@ from torch.nn.modules.batchnorm import _BatchNorm
 from torch.nn.parameter import is_lazy
 from torch.utils.hooks import RemovableHandle
 
-from regsearch.modules.layers import CONVOLUTIONS, Layers, is_norm
+from regsearch.modules.layers import CONVOLUTIONS, WEIGHTED, Layers, is_norm
 from regsearch.regularizers.norm import ChannelRMSNorm, group_count, norm_layer
 from regsearch.tracing.roles import inside
 
@@ -35,6 +35,8 @@ _KNOWN: dict[type[nn.Module], tuple[str, int | None]] = {
 _FOLLOWED = (nn.Linear, *CONVOLUTIONS)
 # The attribute under which a layer that we made keeps its Slot.
 _MADE = "regsearch_slot"
+# A module with this attribute gets its new norms after the layers named there.
+KEPT_PLACES = "regsearch_norms_after"
 
 
 @dataclass(frozen=True)
@@ -132,14 +134,17 @@ def _openings(layers: Layers) -> dict[str, Slot] | None:
     """In a model with no norm, the layers that feed others. None if only a batch can tell."""
     if any(is_norm(layer) for layer in layers.chosen.values()):
         return {}
-    hidden = layers.flow.hidden if layers.flow else _hidden_by_widths(layers)
+    hidden = vars(layers.module).get(KEPT_PLACES)
+    hidden = hidden or (layers.flow.hidden if layers.flow else _hidden_by_widths(layers))
     if hidden is None:
         return None
     found = {}
     for name, layer in layers.chosen.items():
-        if name in hidden and isinstance(layer, nn.Linear):
+        if name not in hidden and name.replace("_orig_mod.", "") not in hidden:
+            continue
+        if isinstance(layer, nn.Linear):
             found[name] = Slot("none", (layer.out_features,), 0)
-        elif name in hidden and isinstance(layer, CONVOLUTIONS):
+        elif isinstance(layer, CONVOLUTIONS):
             found[name] = Slot("none", (layer.out_channels,), len(layer.kernel_size))
     return found
 
@@ -155,6 +160,30 @@ def norm_places(layers: Layers) -> list[str] | None:
     return None if places is None else list(places)
 
 
+def copy_of(layers: Layers, places: Iterable[str]) -> str | None:
+    """A part that isn't trained in the step, and has the same weights by name and shape as one
+    that holds these layers. It may be kept as an average of that part, or a copy."""
+    if layers.flow is None:
+        return None
+
+    def shapes(layer: nn.Module) -> list[Any]:
+        return [(name, is_lazy(p) or p.shape) for name, p in layer.named_parameters()]
+
+    holders = [
+        shapes(layer)
+        for name, layer in layers.every.items()
+        if any(inside(place, [name]) for place in places)
+    ]
+    outside = (*layers.flow.spared, *layers.flow.unused)
+    for name, layer in layers.every.items():
+        # An average may be wrapped once, as in `AveragedModel`.
+        if name in outside or name.rpartition(".")[0] in outside:
+            deep = sum(isinstance(inner, WEIGHTED) for inner in layer.modules()) > 1
+            if deep and shapes(layer) in holders and not any(inside(p, [name]) for p in places):
+                return name
+    return None
+
+
 def added_in(layers: Layers, state: Iterable[str]) -> tuple[str, ...]:
     """The layers that had a norm added when this state dict was saved."""
     owners = {key.rpartition(".norm.")[0].removesuffix(".norm") for key in state}
@@ -167,7 +196,8 @@ def added_in(layers: Layers, state: Iterable[str]) -> tuple[str, ...]:
 
 def misplaced_norms(layers: Layers) -> list[str]:
     """Those that were made with no batch to watch, where the batch shows that they mustn't be."""
-    assert layers.flow is not None
+    if layers.flow is None or KEPT_PLACES in vars(layers.module):
+        return []
     return [
         name
         for name, layer in layers.distinct.items()

@@ -31,7 +31,8 @@ def data_record(shape: Shape | None, scaler: InputScaler | None) -> dict[str, An
 
 
 def state_in(checkpoint: Mapping[str, Any]) -> State:
-    return State(checkpoint["state_dict"], checkpoint["regsearch"].get("attributes", {}))
+    rest = {name: checkpoint["regsearch"].get(name, {}) for name in State().rest}
+    return State(checkpoint["state_dict"], **rest)
 
 
 def load_saved(assembly: Assembly, checkpoint: Mapping[str, Any]) -> None:

@@ -1,19 +1,24 @@
 """All that a fit has changed in a module, as tensors and plain values."""
 
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cache
 from typing import Any
 
+import numpy as np
+import torch
 from torch import Tensor, nn
 from torch.nn.parameter import is_lazy
 
 from regsearch.modules.base import RegularizedModule
-from regsearch.modules.layers import Layers, join
+from regsearch.modules.layers import Layers, is_ours, join
+from regsearch.modules.patching import overrides
 from regsearch.modules.settings import plain
 
 # An attribute with more items or values than these is data, not something learned.
 MOST_ITEMS, MOST_VALUES = 1000, 2**20
+_ARRAY = "regsearch: NumPy array"
 
 
 class _Unsaveable(Exception):
@@ -32,12 +37,27 @@ def _copied(value: Any) -> Any:
         return value
     if getattr(value, "ndim", None) == 0:
         return _copied(plain(value))
+    if type(value) is np.ndarray and value.dtype.kind in "bif":
+        return {_ARRAY: torch.tensor(value)}
     raise _Unsaveable
+
+
+def _revived(value: Any) -> Any:
+    """A copy of what `_copied` was given."""
+    if isinstance(value, dict):
+        items = {key: _revived(item) for key, item in value.items()}
+        return items[_ARRAY].numpy() if _ARRAY in items else items
+    if isinstance(value, list | tuple):
+        return type(value)(map(_revived, value))
+    return value.clone() if isinstance(value, Tensor) else value
 
 
 def _is_small(value: Any) -> bool:
     if isinstance(value, Tensor):
-        return not (is_lazy(value) or value.requires_grad) and value.numel() <= MOST_VALUES
+        learned = isinstance(value, nn.Parameter) or value.requires_grad
+        return not (is_lazy(value) or learned) and value.numel() <= MOST_VALUES
+    if isinstance(value, np.ndarray):
+        return value.size <= MOST_VALUES
     if type(value) in (dict, list, tuple):
         items = value.values() if isinstance(value, dict) else value
         return len(value) <= MOST_ITEMS and all(map(_is_small, items))
@@ -94,20 +114,43 @@ def weights_of(module: nn.Module) -> dict[str, Any]:
     return _saveable({_uncompiled(name): value for name, value in module.state_dict().items()})
 
 
+def _for_hooks(weights: Mapping[str, Any], counters: Mapping[str, int]) -> dict[str, Any]:
+    steps = {"epoch": counters["current_epoch"], "global_step": counters["global_step"]}
+    return {"state_dict": dict(weights), **steps}
+
+
 @dataclass(frozen=True)
 class State:
     weights: dict[str, Any] = field(default_factory=dict)
     # Only those that differ from a new module's.
     attributes: dict[str, Any] = field(default_factory=dict)
+    # What the module's `on_save_checkpoint` added for its `on_load_checkpoint`.
+    entries: dict[str, Any] = field(default_factory=dict)
+    # The Trainer's `current_epoch` and `global_step`.
+    counters: dict[str, int] = field(default_factory=dict)
 
     @classmethod
-    def of(cls, module: nn.Module, new: Mapping[str, Any]) -> "State":
+    def of(cls, module: Any, new: Mapping[str, Any]) -> "State":
         """`new` is `attributes_of` the module as it was built."""
         weights = weights_of(module)
         held = attributes_of(module, weights).items()
-        return cls(weights, {k: v for k, v in held if k not in new or not _same(v, new[k])})
+        changed = {k: v for k, v in held if k not in new or not _same(v, new[k])}
+        counters = {"current_epoch": module.current_epoch, "global_step": module.global_step}
+        entries = {}
+        if overrides(module, "on_load_checkpoint") and not is_ours(module):
+            checkpoint = _for_hooks(module.state_dict(), counters)
+            usual = set(checkpoint)
+            # A hook may need more of Lightning's checkpoint. The round trip shows if that matters.
+            with suppress(KeyError):
+                module.on_save_checkpoint(checkpoint)
+            entries = _saveable({k: v for k, v in checkpoint.items() if k not in usual})
+        return cls(weights, changed, entries, counters)
 
-    def load_into(self, module: nn.Module) -> None:
+    @property
+    def rest(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "weights"}
+
+    def load_into(self, module: Any) -> None:
         """Raises `RuntimeError` if the weights don't fit."""
         own = {_uncompiled(name): name for name in module.state_dict()}
         unexpected = [name for name in self.weights if name not in own]
@@ -116,7 +159,15 @@ class State:
             for name, value in module.state_dict().items()
             if isinstance(value, Tensor) and _uncompiled(name) not in self.weights
         ]
-        weights = {own.get(name, name): value for name, value in self.weights.items()}
+        weights = {
+            own.get(name, name): value if isinstance(value, Tensor) else _revived(value)
+            for name, value in self.weights.items()
+        }
+        if self.entries:
+            with suppress(KeyError):
+                module.on_load_checkpoint(
+                    _for_hooks(weights, self.counters) | _revived(self.entries)
+                )
         # A module may add keys as it loads, so it decides whether it knows them.
         result = module.load_state_dict(weights, strict=False)
         unexpected = getattr(result, "unexpected_keys", unexpected)
@@ -126,7 +177,7 @@ class State:
         for key, value in self.attributes.items():
             layer_name, _, name = key.rpartition(".")
             if layer_name in layers:
-                old, value = getattr(layers[layer_name], name, None), _copied(value)
+                old, value = getattr(layers[layer_name], name, None), _revived(value)
                 if isinstance(old, Tensor) and isinstance(value, Tensor):
                     value = value.to(old.device)
                 setattr(layers[layer_name], name, value)

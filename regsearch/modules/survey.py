@@ -12,7 +12,7 @@ from regsearch.knobs import BUILT_IN, KNOBS, active_regularizers
 from regsearch.modules.dropout import MARKER, dropout_places, fixed_dropout, own_rates, set_rates
 from regsearch.modules.inputs import IMAGE_KNOBS, INPUT_KNOBS, cross_entropies
 from regsearch.modules.layers import Layers, Patterns, is_ours, kind_of
-from regsearch.modules.norms import has_trained_norms, norm_places
+from regsearch.modules.norms import copy_of, has_trained_norms, norm_places
 from regsearch.modules.weights import ParameterWeight, find_weights, indirect_weights
 from regsearch.tracing.flow import Flow, watch
 
@@ -126,6 +126,11 @@ def _places(layers: Layers) -> tuple[dict[str, tuple[str, ...]], dict[str, str]]
         reasons["dropout"] = (
             f"can't replace the rate that {classes[0]}.forward passes to a dropout function. Use "
             "an nn.Dropout, keep the rate in `self.dropout`, or search the model's own argument."
+        )
+    if copy := copy_of(layers, places["norm"] or ()):
+        reasons["norm"] = (
+            f"would change layers that {copy} seems to mirror, as a moving average or a target "
+            "network does, and the two would no longer match."
         )
     if indirect := [w for w in indirect_weights(layers, weights) if w.tensor.requires_grad]:
         reasons |= dict.fromkeys(

@@ -39,6 +39,7 @@ def _identity(plan: Plan) -> dict[str, Any]:
         "fixed": json.loads(json.dumps(fixed)),
         "columns": plan.data and describe_columns(plan.data.schema.to_json(), study["data"]),
         "batches": plan.description.batches,
+        "norms_after": plan.norms_after,
     }
 
 

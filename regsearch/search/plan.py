@@ -10,12 +10,12 @@ from regsearch.data.dataset import Dataset
 from regsearch.errors import InputError
 from regsearch.knobs import ARGUMENTS, KNOBS, METRICS
 from regsearch.results.folder import StudyFolder
-from regsearch.results.journal import read_trials
 from regsearch.search import defaults
+from regsearch.search.beginning import as_it_began, kept_norm_places
 from regsearch.search.crew import Crew, Question
 from regsearch.search.sampling import count_points
 from regsearch.spec.runner import RunnerSpec
-from regsearch.spec.space import Choice, Fixed, Range, Space, leaves, parse_space
+from regsearch.spec.space import Choice, Fixed, Range, Space, leaves
 from regsearch.spec.study import StudySpec
 from regsearch.training.messages import Describe, Description, Job
 
@@ -34,6 +34,7 @@ class Plan:
     # None when the data is the user's own class.
     data: "LoadedData | None"
     description: Description
+    norms_after: tuple[str, ...] = ()
 
     @property
     def dataset(self) -> Dataset | None:
@@ -106,7 +107,8 @@ def make_plan(
         save_dataset(data.dataset, folder.data)
     spec = defaults.with_default_training(spec, data.dataset if data else None)
     rows = (folder.data.absolute(), data.schema.to_json()) if data else ()
-    crew.pool.start(Job(job_id, spec, *rows))
+    norms_after = () if spec.built_in else kept_norm_places(folder)
+    crew.pool.start(replace(Job(job_id, spec, *rows), norms_after=norms_after))
     if data and spec.built_in == "mlp":
         description = _describe_mlp(spec, data.dataset)
     else:
@@ -114,28 +116,7 @@ def make_plan(
         crew.work([question])
         assert isinstance(question.answer, Description)
         description = question.answer
-    return Plan(spec, runner, folder, data, _as_it_began(spec, folder, description))
-
-
-def _as_it_began(spec: StudySpec, folder: StudyFolder, description: Description) -> Description:
-    """A study with a model keeps its default space, even where today's default differs."""
-    trials = read_trials(folder.journal) if folder.identity.exists() else []
-    if not any(trial.value is not None for trial in trials):
-        return description
-    identity = folder.read_identity()
-    fault = description.format_1_fault if identity["format"] == 1 else None
-    space = description.space
-    if spec.search is None and identity["study"].get("search") is None:
-        space = parse_space(identity["fixed"]["search"])
-        same_code = identity["fixed"]["source"] == description.sources
-        for knob in leaves(space).keys() & description.refused if same_code else ():
-            fault = f"it searches {knob}, which {description.refused[knob].removesuffix('.')}"
-    if fault:
-        raise InputError(
-            f"{folder.path} can't be resumed: {fault}. It still opens and predicts as it did. "
-            f"Start a new study with --set name={spec.name}-2."
-        )
-    return replace(description, space=space)
+    return Plan(spec, runner, folder, data, as_it_began(spec, folder, description), norms_after)
 
 
 def _possible(spec: StudySpec, key: str) -> list[Any]:

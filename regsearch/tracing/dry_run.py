@@ -3,7 +3,7 @@
 import inspect
 import warnings
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
 from types import FunctionType
@@ -21,7 +21,7 @@ from regsearch.tracing.nested import leaves
 LARGEST_SAVED = 2**20
 _STEPS = ("forward", "training_step")
 _SILENCED = (
-    *("log", "log_dict", "print", "clip_gradients", "zero_grad"),
+    *("log", "log_dict", "print", "clip_gradients"),
     *("toggle_optimizer", "untoggle_optimizer"),
 )
 
@@ -87,6 +87,10 @@ def preserved(module: nn.Module) -> Iterator[None]:
             getattr(type(layer), name, None) for layer in module.modules() for name in _STEPS
         }:
             _save(undo, method, depth=1)
+        for parameter in module.parameters():
+            if not is_lazy(parameter):
+                undo.callback(setattr, parameter, "grad", parameter.grad)
+                parameter.grad = None
         yield
 
 
@@ -120,14 +124,14 @@ def new_optimizers(module: Any) -> list[Optimizer]:
     return []
 
 
-def disarm(module: Any, optimizers: list[Optimizer]) -> None:
+def disarm(module: Any, optimizers: list[Optimizer], backward: Callable[..., None]) -> None:
     """Keep a step from logging or optimizing. Only for use inside `preserved`."""
     schedulers = []
     with suppress(RuntimeError, AttributeError):
         schedulers = [config.scheduler for config in module.trainer.lr_scheduler_configs]
     vars(module).update(
         dict.fromkeys(_SILENCED, lambda *args, **kwargs: None),
-        manual_backward=lambda loss, *args, **kwargs: loss.backward(),
+        manual_backward=backward,
         optimizers=partial(_idle, optimizers),
         lr_schedulers=partial(_idle, schedulers or optimizers),
     )

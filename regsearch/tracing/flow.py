@@ -17,7 +17,7 @@ from regsearch.tracing.graph import Graph
 from regsearch.tracing.images import Images, find_images
 from regsearch.tracing.inputs import Inputs, Site
 from regsearch.tracing.nested import leaves, mapped
-from regsearch.tracing.roles import Roles, ancestors, layer_of
+from regsearch.tracing.roles import Roles, ancestors, layer_of, outermost
 
 _NORMALIZING = re.compile(r".*(norm|normalize|std|var|var_mean|std_mean)")
 
@@ -28,6 +28,10 @@ class Flow:
 
     # The outermost layers that make the target, such as a teacher. No knob touches them.
     spared: tuple[str, ...] = ()
+    # The outermost layers with weights that the step didn't use; and those of them that aren't
+    # trained, which may make the target at another time.
+    unused: tuple[str, ...] = ()
+    idle: tuple[str, ...] = ()
     # Trained layers whose output reaches the loss only through later layers.
     hidden: tuple[str, ...] = ()
     # Layers whose output reaches it with no other layer between.
@@ -43,6 +47,14 @@ class Flow:
     inputs: tuple[Site, ...] = ()
     images: Images = Images()  # noqa: RUF009
 
+    @property
+    def untouched(self) -> tuple[str, ...]:
+        return self.spared + self.idle
+
+
+class NoLoss(InputError):
+    """The step skipped its batch."""
+
 
 def watch(
     module: nn.Module,
@@ -57,11 +69,71 @@ def watch(
     with preserved(module), torch.enable_grad(), warnings.catch_warnings(action="ignore"):
         prepare()
         optimizers = new_optimizers(module) if optimizers is None else optimizers
-        disarm(module, optimizers)
-        graph = _record(module, batch, step, optimizers)
+        batch = mapped(batch, lambda x: x.detach().clone())
+        graph = _new_graph(module, batch, optimizers)
+        disarm(module, optimizers, graph.note_loss)
+        try:
+            # A step may edit its batch.
+            _record(graph, step, mapped(batch, lambda x: x))
+        except (InputError, MemoryError, torch.OutOfMemoryError):
+            raise
+        except Exception as error:
+            # After `manual_backward`, a step may go on to read gradients, and there are none.
+            if not graph.losses or getattr(module, "automatic_optimization", True):
+                raise InputError(
+                    f"A trial run of {type(module).__name__}'s training step failed. "
+                    f"{type(error).__name__}: {error}"
+                ) from error
+    return _read(module, graph)
+
+
+def watch_real_step(
+    module: nn.Module, batch: Any, step: Callable[[Any], Any], optimizers: list[Optimizer]
+) -> tuple[Any, Flow | None]:
+    """The step's result, and what it showed. Nothing is undone."""
+    graph = _new_graph(module, batch, optimizers)
+    result = _record(graph, step, batch)
+    try:
+        return result, _read(module, graph)
+    except InputError:
+        return result, None
+
+
+def _new_graph(module: nn.Module, batch: Any, optimizers: list[Optimizer]) -> Graph:
+    moved = [p for each in optimizers for group in each.param_groups for p in group["params"]]
+    return Graph(module, batch, {id(p) for p in moved or module.parameters() if p.requires_grad})
+
+
+def _record(graph: Graph, step: Callable[[Any], Any], batch: Any) -> Any:
+    with graph.recording():
+        result = step(batch)
+    has_loss = isinstance(result, Mapping) and isinstance(result.get("loss"), Tensor)
+    for _, loss in leaves(result["loss"] if has_loss else result):
+        graph.note_loss(loss)
+    return result
+
+
+def _unused(module: nn.Module, graph: Graph, roles: Roles) -> tuple[list[str], list[str]]:
+    parameters = {
+        name: node for node in graph.nodes if node.op == "parameter" for name in node.parameters
+    }
+    nodes = {id(p): parameters.get(name) for name, p in module.named_parameters()}
+    unused, idle = set(), set()
+    for name, layer in module.named_modules():
+        own = [node for p in layer.parameters() if (node := nodes[id(p)])]
+        if own and name and not roles.live.intersection(own):
+            unused.add(name)
+            idle |= set() if any(node.trainable for node in own) else {name}
+    return outermost(unused), outermost(idle)
+
+
+def _read(module: nn.Module, graph: Graph) -> Flow:
+    if not graph.losses:
+        raise NoLoss(f"{type(module).__name__}'s training step gave no loss.")
     roles = Roles(graph)
-    if not roles.network:
+    if not (roles.network and any(loss.trainable for loss in graph.losses)):
         raise InputError(f"No layer of {type(module).__name__} was seen to lead to its loss.")
+    unused, idle = _unused(module, graph, roles)
     direct, inputs = roles.reaching_loss_directly(graph), Inputs(graph, roles)
     layers = dict.fromkeys(map(layer_of, roles.network))
     outputs = {call.name for call in graph.calls if any(v.node in direct for v in call.outputs)}
@@ -70,6 +142,8 @@ def watch(
     normalized = [node.parameters for node in weights if _NORMALIZING.fullmatch(node.op)]
     return Flow(
         spared=tuple(roles.spared),
+        unused=tuple(unused),
+        idle=tuple(idle),
         hidden=tuple(name for name in layers if name in trained - outputs),
         outputs=tuple(name for name in layers if name in outputs),
         receivers=tuple(name for name in layers if name not in roles.first),
@@ -79,32 +153,3 @@ def watch(
         inputs=tuple(inputs.sites()),
         images=find_images(inputs),
     )
-
-
-def _record(
-    module: nn.Module, batch: Any, step: Callable[[Any], Any], optimizers: list[Optimizer]
-) -> Graph:
-    moved = [p for each in optimizers for group in each.param_groups for p in group["params"]]
-    trained = {
-        id(parameter) for parameter in moved or module.parameters() if parameter.requires_grad
-    }
-    batch = mapped(batch, lambda x: x.detach().clone())
-    graph = Graph(module, batch, trained)
-    try:
-        with graph.recording():
-            # A step may edit its batch.
-            result = step(mapped(batch, lambda x: x))
-    except (InputError, MemoryError, torch.OutOfMemoryError):
-        raise
-    except Exception as error:
-        # A step that calls `backward` itself may go on to read gradients, and there are none.
-        if graph.losses:
-            return graph
-        raise InputError(
-            f"A trial run of {type(module).__name__}'s training step failed. "
-            f"{type(error).__name__}: {error}"
-        ) from error
-    if isinstance(result, Mapping) and isinstance(result.get("loss"), Tensor):
-        result = result["loss"]
-    graph.losses = graph.losses or [graph.value(tensor).node for _, tensor in leaves(result)]
-    return graph

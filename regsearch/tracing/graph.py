@@ -3,7 +3,7 @@
 import re
 import weakref
 from collections.abc import Callable, Collection, Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -23,6 +23,9 @@ _PRODUCT = re.compile(
 # These take only a shape, a type or a device from their first tensor, or from their later ones.
 _IGNORES_ALL = re.compile(r"new_\w+|\w+_like")
 _IGNORES_LATER = re.compile(r"\w+_as|to")
+_VIEW = re.compile(
+    r"getitem|select|narrow|view|reshape|flatten|\w*squeeze|transpose|permute|split|chunk"
+)
 _DROPOUT = re.compile(r"(feature_)?(alpha_)?dropout([123]d)?")
 
 
@@ -81,8 +84,15 @@ def spread_of(x: Tensor) -> float:
     return float(rows.std(0).nanmedian()) if rows.dim() and len(rows) > 1 else 1.0
 
 
+def _share_memory(first: Tensor, second: Tensor) -> bool:
+    # Sparse tensors, and those inside `torch.func`'s transforms, have no storage to compare.
+    with suppress(RuntimeError):
+        return first.untyped_storage().data_ptr() == second.untyped_storage().data_ptr()
+    return False
+
+
 class Graph(TorchFunctionMode):
-    """Inside `recording`, each operation adds a node, and `backward` only notes its loss."""
+    """Inside `recording`, each operation adds a node."""
 
     def __init__(self, module: nn.Module, batch: Any, trained: Collection[int]) -> None:
         """`trained` holds the ids of the parameters that an optimizer moves."""
@@ -92,11 +102,17 @@ class Graph(TorchFunctionMode):
         self.nodes: list[Node] = []
         self.calls: list[Call] = []
         self.losses: list[Node] = []
-        # Each active dropout function's layer and rate.
+        # The layer and the rate of each dropout function that acted on hidden units.
         self.dropouts: list[tuple[str, float]] = []
         self.batch: dict[Path, Tensor] = dict(leaves(batch))
+        self.has_text = any(leaves(batch, str))
         self.inputs = {path: Node("batch", paths=frozenset([path])) for path in self.batch}
         self._made: dict[int, tuple[weakref.ref[Tensor], Node]] = {}
+        # By the id of each view, the tensor that it shows part of.
+        self._viewed: dict[int, tuple[Tensor, Tensor]] = {}
+        self._by_gradient: dict[Any, Value] = {}
+        # The batch's tensors that were read as Python's or NumPy's numbers.
+        self.escaped: set[Path] = set()
         self._open: list[Call] = []
         self._paused = False
         for path, node in self.inputs.items():
@@ -121,7 +137,31 @@ class Graph(TorchFunctionMode):
         return node if reference and reference() is tensor else None
 
     def value(self, tensor: Tensor) -> Value:
-        node = self._find(tensor) or self._add(Node("constant"), [tensor])
+        node = self._find(tensor)
+        if (
+            tensor.grad_fn
+            and tensor.grad_fn not in self._by_gradient
+            and not (node and node.trainable)
+        ):
+            self._operation("opaque", self._behind(tensor.grad_fn), [tensor])
+        return self._as_value(self._find(tensor) or self._add(Node("constant"), [tensor]), tensor)
+
+    def _behind(self, function: Any) -> list[Value]:
+        """What autograd says that a tensor came from, where no operation was seen to make it."""
+        found, waiting, passed = [], [function], set()
+        while waiting:
+            for earlier, _ in waiting.pop().next_functions:
+                if earlier in self._by_gradient:
+                    found.append(self._by_gradient[earlier])
+                elif hasattr(earlier, "variable"):
+                    found.append(self.value(earlier.variable))
+                elif earlier is not None and earlier not in passed:
+                    passed.add(earlier)
+                    waiting.append(earlier)
+        return found
+
+    @staticmethod
+    def _as_value(node: Node, tensor: Tensor) -> Value:
         shape = () if tensor.is_nested or is_lazy(tensor) else tuple(tensor.shape)
         learned = node.trainable and tensor.requires_grad
         return Value(node, shape, tensor.is_floating_point() or tensor.is_complex(), learned)
@@ -130,11 +170,13 @@ class Graph(TorchFunctionMode):
         node.is_float = any(tensor.is_floating_point() or tensor.is_complex() for tensor in outputs)
         node.learned = node.trainable and any(tensor.requires_grad for tensor in outputs)
         self.nodes.append(node)
-        self._made |= {id(tensor): (weakref.ref(tensor), node) for tensor in outputs}
+        for tensor in outputs:
+            self._made[id(tensor)] = weakref.ref(tensor), node
+            if tensor.grad_fn:
+                self._by_gradient[tensor.grad_fn] = self._as_value(node, tensor)
         return node
 
-    def _operation(self, op: str, inputs: list[Tensor], outputs: list[Tensor]) -> None:
-        sources = [self.value(tensor) for tensor in inputs]
+    def _operation(self, op: str, sources: list[Value], outputs: list[Tensor]) -> None:
         before = [value.node for value in sources]
         node = Node(op, sources, tuple(self._open))
         node.paths = frozenset().union(*(source.paths for source in before))
@@ -161,22 +203,44 @@ class Graph(TorchFunctionMode):
         kwargs = kwargs or {}
         if self._paused:
             return func(*args, **kwargs)
-        op = getattr(func, "__name__", "").strip("_")
-        inputs = [tensor for _, tensor in leaves((args, kwargs))]
-        if op == "backward":
-            self.losses.append(self.value(inputs[0]).node)
-            return None
+        name = getattr(func, "__name__", "")
+        op, inputs = name.strip("_"), [tensor for _, tensor in leaves((args, kwargs))]
+        # Before the call, which may overwrite them.
+        sources = [] if op == "get" else list(map(self.value, inputs))
         result = func(*args, **kwargs)
-        if _DROPOUT.fullmatch(op) and kwargs.get("training", kwargs.get("train", args[2:] != (0,))):
-            self._dropped(kwargs["p"] if "p" in kwargs else args[1])
+        if op == "backward":
+            self.losses.append(sources[0].node)
+        elif op in ("tolist", "numpy", "array") and not sources[0].node.hidden:
+            self.escaped |= sources[0].node.paths
+        elif _DROPOUT.fullmatch(op) and sources[0].node.hidden:
+            if kwargs.get("training", kwargs.get("train", args[2:] != (False,))):
+                self._dropped(kwargs["p"] if "p" in kwargs else args[1])
         elif "dropout_p" in kwargs:
             self._dropped(kwargs["dropout_p"])
         outputs = inputs[:1] if op == "setitem" else [tensor for _, tensor in leaves(result)]
+        same = bool(outputs and inputs) and outputs[0] is inputs[0]
         # Much code converts tensors to what they already are.
-        if outputs and not (result is next(iter(inputs), None) and op in ("to", "float", "get")):
-            inputs = inputs[:1] if _IGNORES_LATER.fullmatch(op) else inputs
-            self._operation(op, [] if _IGNORES_ALL.fullmatch(op) else inputs, outputs)
+        if not outputs or (same and not name.endswith("_") and not kwargs.get("inplace")):
+            return result
+        sources = sources or list(map(self.value, inputs))
+        sources = sources[:1] if _IGNORES_LATER.fullmatch(op) else sources
+        self._operation(op, [] if _IGNORES_ALL.fullmatch(op) else sources, outputs)
+        if same:
+            self._write_through(outputs[0])
+        elif _VIEW.fullmatch(op) and _share_memory(inputs[0], outputs[0]):
+            self._viewed |= {id(view): (view, inputs[0]) for view in outputs}
         return result
+
+    def _write_through(self, view: Tensor) -> None:
+        while id(view) in self._viewed:
+            whole = self._viewed[id(view)][1]
+            nodes = [(self._find(tensor), tensor) for tensor in (whole, view)]
+            self._operation("setitem", [self._as_value(n, t) for n, t in nodes if n], [whole])
+            view = whole
+
+    def note_loss(self, loss: Tensor, *args: Any, **kwargs: Any) -> None:
+        with self._pause():
+            self.losses.append(self.value(loss).node)
 
     def _dropped(self, rate: float) -> None:
         if rate:
@@ -213,6 +277,7 @@ class Graph(TorchFunctionMode):
             # TorchScript and foreign kernels show no operations.
             if unseen := [tensor for tensor in outputs if self._find(tensor) is None]:
                 inputs = [tensor for _, tensor in leaves((args, kwargs))]
-                self._operation("opaque layer", [*inputs, *layer.parameters()], unseen)
+                sources = list(map(self.value, (*inputs, *layer.parameters())))
+                self._operation("opaque layer", sources, unseen)
             call.outputs = [self.value(tensor) for tensor in outputs]
         self._open.pop()

@@ -44,6 +44,20 @@ def _as_map(path: Path, x: Tensor, image: Site) -> Site | None:
     return None
 
 
+def _is_flat_map(size: int, image: Site) -> bool:
+    height, width = size_of(image)
+    return size % (height * width) == 0 or any(
+        size * step**2 == height * width for step in range(2, height // SMALLEST_MAP + 1)
+    )
+
+
+def _left_behind(target: str) -> Images:
+    return Images(
+        fault=f"would move the images and not their target, {target}, which is neither a class "
+        "nor an image."
+    )
+
+
 def find_images(inputs: Inputs) -> Images:
     graph, roles, read = inputs.graph, inputs.roles, inputs.in_batch()
     if not (images := [site for site in read if site.axes]):
@@ -57,24 +71,33 @@ def find_images(inputs: Inputs) -> Images:
         for value in node.sources
         if _CLASS_LOSS.fullmatch(node.op) and not value.learned
     )
-    number = None
+    number, sequences = None, any("ctc" in node.op for node in roles.live)
     for path, x in graph.batch.items():
         node, pattern = graph.inputs[path], inputs.pattern(path)
         if pattern in sites:
             continue
         if site := _as_map(pattern, x, image):
             sites[pattern] = site
-        elif node in roles.target:
+        elif node in roles.target or (path in graph.escaped and path not in inputs.paths):
             row = tuple(x.shape[... not in pattern :])
             flags = bool(((x == 0) | (x == 1)).all())
+            if sequences or (
+                ... not in pattern and x.shape[:1] != image.shape[:1] and "b" in image.axes
+            ):
+                return _left_behind(path_name(pattern))
             if all(size == 1 for size in row):
                 quantity = x.is_floating_point() and not (flags or node in classes)
+                if quantity and number:
+                    return _left_behind(f"{number} and {path_name(pattern)}")
                 number = path_name(pattern) if quantity else number
-            elif len(row) > 1 or not (flags or (node in classes and x.is_floating_point())):
-                return Images(
-                    fault=f"would move the images and not their target, {path_name(pattern)}, "
-                    "which is neither a class nor an image."
-                )
+            elif (
+                len(row) > 1
+                or _is_flat_map(row[0], image)
+                or not (flags or (node in classes and x.is_floating_point()))
+            ):
+                return _left_behind(path_name(pattern))
+    if graph.has_text and not roles.target & set(graph.inputs.values()):
+        return _left_behind("the batch's text")
     height = size_of(image)[0]
     coarse = next((site.name for site in sites.values() if size_of(site)[0] % height), None)
     return Images(tuple(sites.values()), coarse=coarse, number=number)

@@ -39,6 +39,14 @@ def inside(name: str, layers: Iterable[str]) -> bool:
     return any(name == layer or name.startswith(f"{layer}.") for layer in layers)
 
 
+def _compares(node: Node) -> bool:
+    return node.op in _DIFFERENCE or bool(_LOSS.fullmatch(node.op))
+
+
+def outermost(names: set[str]) -> list[str]:
+    return sorted(name for name in names if not inside(name, names - {name}))
+
+
 def _fixed_data(node: Node) -> list[Node]:
     return [
         value.node
@@ -67,15 +75,27 @@ class Roles:
             if any(value.learned and not value.node.parameters for value in node.sources)
         ]
         # Meetings on the way to a loss function or a difference, as with a mask, still predict.
-        early = _before(n for n in meetings if n.op in _DIFFERENCE or _LOSS.fullmatch(n.op))
+        early = _before(filter(_compares, meetings))
         self.comparisons = {node for node in meetings if node not in early}
         self.target = ancestors(fixed for node in self.comparisons for fixed in _fixed_data(node))
+        for node in live - feeding - trained - early:
+            sides = (
+                [ancestors([value.node]) for value in node.sources[:2] if value.learned]
+                if _compares(node)
+                else []
+            )
+            # Two learned sides, and frozen layers on just one: a teacher behind a trained adapter.
+            frozen = [{n for n in side if n.hidden and not n.trainable} for side in sides]
+            if len(sides) == 2 and not all(frozen):
+                self.target |= ancestors(frozen[0] | frozen[1])
+            # A loss that can't be looked into may have read any part of the batch.
+            if node.op == "opaque":
+                self.target |= set(graph.inputs.values())
 
         training = _layers(node for node in feeding | trained if node.learned)
         making = _layers(node for node in self.target if node.hidden)
         # Layers that make the target and nothing that is trained; and those that make both.
-        spared = making - training - {""}
-        self.spared = sorted(name for name in spared if not inside(name, spared - {name}))
+        self.spared = outermost(making - training - {""})
         self.shared = sorted(making & training)
 
         self.network = [node for node in weighted if not inside(layer_of(node), self.spared)]

@@ -27,6 +27,8 @@ class Job:
     dataset: Path | None = None
     # How raw rows become features, as JSON. Every checkpoint carries it.
     schema: str | None = None
+    # The layers that `norm` adds its norms after, in a study that must keep earlier places.
+    norms_after: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)

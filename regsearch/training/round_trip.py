@@ -33,9 +33,9 @@ def check_score(
     raise InputError(
         f"A saved {name} doesn't reproduce its score: {metric} was {reported:.4g} in the fit, and "
         f"is {mean:.4g} once it is loaded, so it can't be delivered. Either the fit changes "
-        "something that a checkpoint can't hold, such as an array or another object outside the "
-        "module's layers, or a callback changes its validation. Keep such state in a buffer, or "
-        "in `get_extra_state` as tensors and plain values."
+        "something that a checkpoint can't hold, such as an object of another class, or `forward` "
+        "depends on the Trainer, or a callback changes the validation. Keep such state in a "
+        "buffer, or in attributes that hold tensors and plain values."
     )
 
 

@@ -68,3 +68,8 @@ def test_a_users_module_keeps_the_norms_that_format_1_gave_it(tmp_path, monkeypa
     )
     assert len(extended.study.trials) == 3
     assert extended.summary.best.value <= result.summary.best.value
+    # Each later run makes its norms in the same places.
+    extended.folder.best.unlink()
+    shutil.rmtree(extended.folder.work)
+    rebuilt = regsearch.run("study.yaml", ".", workers=1, overrides=["budget.trials=3"], quiet=True)
+    assert "first.norm" in dict(rebuilt.model().named_modules())

@@ -265,3 +265,33 @@ def test_a_seed_is_refused_where_dropout_would_be_drawn_twice():
     fit(Task(loss, net=mlp()), callbacks=[Regularize(dropout=0.5)])
     with pytest.raises(InputError, match="activation checkpointing"):
         fit(Task(loss, net=mlp()), callbacks=[Regularize(dropout=0.5, seed=0)])
+
+
+def test_norm_is_refused_where_a_copy_of_the_network_is_kept():
+    def loss(self, batch):
+        return F.mse_loss(self.net(batch[0]), self.teacher(batch[0]))
+
+    module = Task(loss, net=mlp(), teacher=mlp().requires_grad_(False))
+    with pytest.raises(InputError, match="teacher seems to mirror"):
+        fit(module, callbacks=[Regularize(norm="layer")])
+
+
+def test_knobs_on_weights_run_no_step_twice():
+    counter = iter(range(100))
+
+    def loss(self, batch):
+        next(counter)
+        return F.cross_entropy(self.net(batch[0]), batch[1])
+
+    fit(Task(loss, net=mlp()), callbacks=[Regularize(l2=0.1, max_norm=1)])
+    assert next(counter) == 3
+
+
+def test_a_first_batch_that_is_skipped_delays_the_watch():
+    def loss(self, batch):
+        return F.cross_entropy(self.net(batch[0]), batch[1]) if len(batch[1]) > 1 else None
+
+    module = Task(loss, net=mlp())
+    seen = inputs_of(module.net)
+    fit(module, loader([(X[:1], Y[:1]), (X, Y)]), callbacks=[Regularize(input_noise=1)])
+    assert (seen[0] - X).std() == pytest.approx(1, abs=0.15)

@@ -180,3 +180,68 @@ def test_tensors_are_found_and_replaced_in_any_nesting():
     assert [path for path, _ in leaves(doubled)] == paths
     assert doubled.rest["pair"][0].equal(2 * Y) and doubled.rest["pair"][1] == "text"
     assert batch.nodes is X and batch.rest["list"][0] is X
+
+
+def test_a_teacher_is_spared_behind_a_trained_adapter_or_while_it_waits():
+    def adapted(self, batch):
+        return F.mse_loss(self.net(batch[0]), self.adapter(self.fixed(batch[0])))
+
+    layers = {"fixed": mlp().requires_grad_(False), "net": mlp(), "adapter": nn.Linear(3, 3)}
+    assert watch(Task(adapted, **layers), (X, Y)).untouched == ("fixed",)
+    waiting = Task(lambda self, batch: F.cross_entropy(self.net(batch[0]), batch[1]), **layers)
+    assert watch(waiting, (X, Y)).untouched == ("fixed",)
+
+
+class Doubling(torch.autograd.Function):
+    @staticmethod
+    def forward(context, x):
+        return torch.from_numpy(x.detach().numpy() * 2)
+
+    @staticmethod
+    def backward(context, grad):
+        return grad * 2
+
+
+def written_through_a_view(x):
+    buffer = torch.zeros(2, *x.shape)
+    buffer[0][:] = x
+    buffer[1, :, :4].copy_(x[:, :4])
+    return buffer.sum(0)
+
+
+@pytest.mark.parametrize("between", [Doubling.apply, written_through_a_view])
+def test_data_is_followed_through_foreign_code_and_views(between):
+    def loss(self, batch):
+        return F.cross_entropy(self.head(between(self.body(batch[0]))), batch[1])
+
+    flow = watch(Task(loss, head=nn.Linear(6, 3), body=nn.Linear(6, 6)), (X, Y))
+    assert (flow.hidden, flow.receivers) == (("body",), ("head",))
+
+
+def test_a_step_may_take_gradients_of_its_own():
+    def loss(self, batch):
+        change = torch.zeros_like(batch[0], requires_grad=True)
+        self.net(batch[0] + change).sum().backward()
+        return F.mse_loss(self.net(batch[0] + change.grad.sign()), self.teacher(batch[0]))
+
+    module = Task(loss, net=mlp(), teacher=mlp().requires_grad_(False))
+    assert watch(module, (X, Y)).spared == ("teacher",)
+    assert all(parameter.grad is None for parameter in module.parameters())
+
+
+@pytest.mark.parametrize(
+    ("target", "compare"),
+    [
+        ((IMAGES[:, 0] > 0).float().flatten(1), lambda a, y: F.mse_loss(a[:, 0].flatten(1), y)),
+        (X[:, :2], lambda a, y: (a.mean() - torch.tensor(y.tolist())).square().mean()),
+        (["word"] * 8, lambda a, y: F.cross_entropy(a.mean((2, 3)), torch.tensor([1] * len(y)))),
+        (
+            torch.ones(8, dtype=torch.long),
+            lambda a, y: F.ctc_loss(a.mean(2).permute(2, 0, 1).log_softmax(2), y, [8] * 8, [1] * 8),
+        ),
+    ],
+    ids=["flat mask", "points as numbers", "text", "characters"],
+)
+def test_a_spatial_target_in_another_form_keeps_the_images_still(target, compare):
+    module = Task(lambda self, batch: compare(self.net(batch[0]), batch[1]), net=convolution())
+    assert "not their target" in watch(module, (IMAGES, target)).images.fault

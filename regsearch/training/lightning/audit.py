@@ -6,7 +6,9 @@ from typing import Any
 
 from regsearch.errors import InputError
 from regsearch.training.lightning.overlap import Overlap, find_overlap, must_repeat
-from regsearch.training.lightning.row_hashes import LoaderRows
+from regsearch.training.lightning.row_hashes import MOST_ROWS, LoaderRows
+
+LIMITED_ROWS = 4096
 
 
 class NoTestRows(InputError):
@@ -31,8 +33,12 @@ def _each(loaders: Any) -> list[Any]:
 
 
 class Audit:
-    def __init__(self, train: Any, validation: Any, *, seed: int, scored: int) -> None:
-        """`scored` numbers the validation loader that the objective comes from."""
+    def __init__(
+        self, train: Any, validation: Any, *, seed: int, scored: int, limited: bool = False
+    ) -> None:
+        """`scored` numbers the validation loader that the objective comes from. If the Trainer is
+        `limited` to some of the batches, fewer rows are read."""
+        self.most = LIMITED_ROWS if limited else MOST_ROWS
         self.seed, self.place = seed, scored
         self.hashes: dict[str, str] = {}
         self.notes: list[str] = []
@@ -56,7 +62,16 @@ class Audit:
         each = [] if loaders is None else _each(loaders)
         if any(isinstance(getattr(one, "dataset", one), Iterator) for one in each):
             return []
-        read = [LoaderRows(loader, seed) for loader in each]
+        try:
+            read = [LoaderRows(loader, seed, most=self.most) for loader in each]
+        except (MemoryError, OSError):
+            raise
+        except Exception as error:
+            self.notes.append(
+                f"The {name} loader's rows weren't compared with the others', as they can't be "
+                f"read one by one. {type(error).__name__}: {error}"
+            )
+            return []
         if read and None not in (digests := [rows.digest() for rows in read]):
             self.hashes[name] = hashlib.sha256(repr(digests).encode()).hexdigest()[:16]
         return read

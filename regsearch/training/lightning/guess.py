@@ -2,99 +2,168 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Mapping
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn import functional
 from torch.overrides import TorchFunctionMode
 
+from regsearch.tracing.graph import Graph
+
 # Beyond this many, neighbouring rows are averaged, which keeps a bootstrap quick.
 MOST_ROWS = 4000
+# A logged mean weights its batches in its own way, so it is near ours and no more.
+NEAR = 0.03
 _CLASSES = (functional.cross_entropy, functional.nll_loss)
 _FLAGS = (functional.binary_cross_entropy, functional.binary_cross_entropy_with_logits)
 _MEDIAN = (functional.l1_loss, functional.smooth_l1_loss, functional.huber_loss)
-_LOSSES = (*_CLASSES, *_FLAGS, *_MEDIAN, functional.mse_loss)
-
-Loss = Callable[..., Tensor]
+_DISTANCES = (*_MEDIAN, functional.mse_loss)
 
 
-def _elements(loss: Loss, output: Tensor, y: Tensor, ignored: int) -> tuple[Tensor, Tensor] | None:
-    """(n,) unweighted losses, and the targets: class numbers (n,), or values (n, columns)."""
-    output = output.detach().double()
-    if loss in _CLASSES and not y.is_floating_point():
-        losses = loss(output, y, ignore_index=ignored, reduction="none")
-        return losses[y != ignored].flatten(), y[y != ignored].flatten()
-    if output.shape != y.shape or not y.dim() or (loss in _CLASSES and y.dim() != 2):
-        return None
-    losses, y = loss(output, y.double(), reduction="none"), y.detach().double()
-    y = y if y.dim() == 2 else y.reshape(-1, 1)
-    return losses.reshape(len(y), -1).mean(1), y
+@dataclass(frozen=True)
+class Losses:
+    """Each row's loss under the model and under the best constant for these very targets, which
+    favours the guess a little."""
+
+    model: Tensor
+    guess: Tensor
+    # Class numbers (rows,), or values (rows, columns).
+    y: Tensor
+
+    @property
+    def ratio(self) -> float:
+        return float(self.model.mean() / self.guess.mean())
+
+    def pooled(self) -> np.ndarray:
+        """(2, rows): the model's losses, and the guess's."""
+        size = -(-len(self.model) // MOST_ROWS)
+        both = torch.stack([self.model, self.guess])
+        return functional.avg_pool1d(both, size, ceil_mode=True).numpy()
 
 
-def guess_losses(loss: Loss, y: Tensor) -> Tensor:
-    """Under the best constant for these very targets, which favours the guess a little."""
-    if not y.is_floating_point():
-        return -(torch.bincount(y) / len(y)).log().double()[y]
-    guess = (y.median(0).values if loss in _MEDIAN else y.mean(0)).expand_as(y)
-    if loss in _CLASSES:
-        return -torch.xlogy(y, guess).sum(1)
-    loss = functional.binary_cross_entropy if loss in _FLAGS else loss
-    return loss(guess, y, reduction="none").mean(1)
+class _Term:
+    """One call of a loss function in the step, over all the batches."""
+
+    def __init__(self, loss: Callable[..., Tensor], options: Mapping[str, Any]) -> None:
+        self.loss, self.ignored = loss, options.get("ignore_index", -100)
+        # Of classes, or of a flag's positive side.
+        weight = options.get("weight" if loss in _CLASSES else "pos_weight")
+        self.weight = None if weight is None else weight.detach().double().cpu()
+        self.settings = {name: options[name] for name in ("beta", "delta") if name in options}
+        self.losses: list[Tensor] = []
+        self.targets: list[Tensor] = []
+        self.results: list[tuple[float, int]] = []
+
+    def _rows(self, output: Tensor, y: Tensor, loss: Callable[..., Tensor]) -> Tensor:
+        if loss in _CLASSES:
+            losses = loss(output, y, self.weight, ignore_index=self.ignored, reduction="none")
+            return losses if y.is_floating_point() else losses[y != self.ignored]
+        weighted = {} if self.weight is None else {"pos_weight": self.weight}
+        losses = loss(output, y, reduction="none", **self.settings, **weighted)
+        return losses.mean(1) if y.dim() == 2 else losses.flatten()
+
+    def add(self, output: Tensor, y: Tensor, result: Tensor) -> None:
+        output, y = output.detach().double().cpu(), y.detach().cpu()
+        numbered = self.loss in _CLASSES and not y.is_floating_point()
+        if not y.dim() or not (numbered or (output.shape == y.shape and y.dim() == 2)):
+            if self.loss in _CLASSES or output.shape != y.shape or not y.dim():
+                return
+            output, y = output.reshape(-1, 1), y.reshape(-1, 1)
+        self.losses.append(self._rows(output, y if numbered else y.double(), self.loss))
+        self.targets.append(y[y != self.ignored] if numbered else y.double())
+        self.results.append((float(result.detach().double().mean()), len(y)))
+
+    @property
+    def value(self) -> float:
+        """As the module would log it."""
+        values, rows = zip(*self.results, strict=True)
+        return float(np.average(values, weights=rows))
+
+    def against_guess(self) -> Losses | None:
+        if len({y.shape[1:] for y in self.targets}) != 1:
+            return None
+        y, losses = torch.cat(self.targets), torch.cat(self.losses)
+        if not len(y) or (y == y[0]).all():
+            return None
+        weight = torch.ones(()) if self.weight is None else self.weight
+        if self.loss in _CLASSES:
+            counts = y.sum(0) if y.dim() == 2 else torch.bincount(y, minlength=weight.numel())
+            shares = (counts * weight).double() / (counts * weight).sum()
+            guess = shares.clamp(min=1e-30).log().expand(len(y), -1)
+            # PyTorch divides by the weights of the rows' classes.
+            scale = 1 if y.dim() == 2 else (counts * weight).sum() / len(y)
+            return Losses(losses / scale, self._rows(guess, y, _CLASSES[0]) / scale, y)
+        if self.loss in _FLAGS:
+            odds = (weight * y.mean(0)).clamp(min=1e-30) / (1 - y.mean(0)).clamp(min=1e-30)
+            return Losses(losses, self._rows(odds.log().expand_as(y), y, _FLAGS[1]), y)
+        guess = y.median(0).values if self.loss in _MEDIAN else y.mean(0)
+        return Losses(losses, self._rows(guess.expand_as(y), y, self.loss), y)
 
 
 class LossCapture(TorchFunctionMode):
-    """Keeps what each of PyTorch's usual losses is first given in each step."""
+    """Keeps what each call of one of PyTorch's usual losses is given."""
 
     def __init__(self) -> None:
         super().__init__()
-        self.found: dict[Loss, list[tuple[Tensor, Tensor]]] = defaultdict(list)
-        self.in_step: set[Loss] = set()
+        # By the function, and how often the step had called it before.
+        self.terms: dict[tuple[Any, int], _Term] = {}
+        self.swapped: set[tuple[Any, int]] = set()
+        self.calls: dict[Any, int] = defaultdict(int)
+        self.graph: Graph | None = None
+        self.steps = 0
+
+    def run(self, module: nn.Module, batch: Any, step: Callable[[], Any]) -> Any:
+        self.calls.clear()
+        self.steps += 1
+        # A distance takes its two sides in either order. The first step shows which is the output.
+        self.graph = Graph(module, batch, ()) if self.steps == 1 else None
+        with (
+            self.graph.recording() if self.graph else torch.compiler.set_stance("force_eager"),
+            self,
+        ):
+            return step()
 
     def __torch_function__(
         self, func: Any, types: Any, args: tuple[Any, ...] = (), kwargs: Any = None
     ) -> Any:
         result = func(*args, **(kwargs := kwargs or {}))
-        if func in _LOSSES and func not in self.in_step and len(args) > 1:
-            self.in_step.add(func)
-            if pair := _elements(func, args[0], args[1], kwargs.get("ignore_index", -100)):
-                self.found[func].append((pair[0].cpu(), pair[1].cpu()))
+        if func in (*_CLASSES, *_FLAGS, *_DISTANCES) and len(args) > 1:
+            key, sides = (func, self.calls[func]), args[:2]
+            self.calls[func] += 1
+            if self.graph and func in _DISTANCES:
+                first, second = (self.graph.value(side).node.hidden for side in sides)
+                self.swapped |= {key} if second and not first else set()
+            term = self.terms.setdefault(key, _Term(func, kwargs))
+            output, y = sides[:: -1 if key in self.swapped else 1]
+            term.add(output, y, result)
         return result
 
-    def task_loss(self, logged: Mapping[str, float]) -> tuple[Loss, Tensor, Tensor] | None:
-        """The loss, each row's value and each row's target. Of several, one that is logged."""
-        found = [
-            (loss, torch.cat([losses for losses, _ in pairs]), torch.cat([y for _, y in pairs]))
-            for loss, pairs in self.found.items()
-            if len({y.shape[1:] for _, y in pairs}) == 1
-        ]
-        # Against a constant target, such as zeros, a loss is a penalty.
-        found = [each for each in found if len(each[2]) and (each[2] != each[2][0]).any()]
-        if len(found) > 1:
-            values = list(logged.values())
-            found = [
-                each for each in found if np.isclose(float(each[1].mean()), values, rtol=0.02).any()
-            ]
-        return found[0] if found else None
+    def losses(self, logged: Mapping[str, float], objective: str) -> Losses | None:
+        """None unless the terms, or one of them, are what the module logs as its loss."""
+        terms = [term for term in self.terms.values() if term.results]
+        own = "loss" in objective.lower() and objective in logged
+        values = [logged[objective]] if own else list(logged.values())
+        for chosen in [terms, *([term] for term in terms if own)]:
+            if chosen and np.isclose(sum(term.value for term in chosen), values, NEAR).any():
+                parts = [found for term in chosen if (found := term.against_guess())]
+                if len(parts) == len(chosen) and len({len(part.y) for part in parts}) == 1:
+                    model, guess = (
+                        torch.stack([p.model for p in parts]),
+                        torch.stack([p.guess for p in parts]),
+                    )
+                    return Losses(model.sum(0), guess.sum(0), parts[0].y)
+        return None
 
 
-def against_guess(loss: Loss, losses: Tensor, y: Tensor) -> np.ndarray:
-    """(2, rows): the model's losses, and the guess's."""
-    both = torch.stack([losses, guess_losses(loss, y)])
-    size = -(-len(losses) // MOST_ROWS)
-    return functional.avg_pool1d(both, size, ceil_mode=True).numpy()
-
-
-def of_predictions(
-    predictions: np.ndarray, y: np.ndarray, task: str
-) -> tuple[Loss, Tensor, Tensor] | None:
-    """The same as `LossCapture.task_loss`, from (rows, outputs) probabilities or values."""
+def losses_of(predictions: np.ndarray, y: np.ndarray, task: str) -> Losses | None:
+    """The plain loss of (rows, outputs) probabilities or values."""
     output, target = torch.tensor(predictions), torch.tensor(y)
-    loss: Loss
     if task == "regression":
-        loss, target = functional.mse_loss, target[:, None]
+        term, target = _Term(functional.mse_loss, {}), target[:, None]
     else:
-        loss, output = functional.cross_entropy, output.clamp(min=1e-30).log()
-    pair = _elements(loss, output, target, -100)
-    return pair and (loss, *pair)
+        term, output = _Term(functional.cross_entropy, {}), output.clamp(min=1e-30).log()
+    term.add(output, target, torch.zeros(()))
+    return term.against_guess()

@@ -1,5 +1,6 @@
 """Keeping rows that were trained on out of the scores, when the loaders are the user's own."""
 
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -14,24 +15,18 @@ FEWEST_ROWS = 10
 
 
 class SeenRows:
-    """The rows of some loaders, by their values and by their places in a dataset."""
+    """The rows of some loaders, as far as `other`'s rows have the same fields."""
 
-    def __init__(self, loaders: Sequence[LoaderRows]) -> None:
-        rows = [row for loader in loaders[:1] for row in loader.rows]
-        # Beside other content, a whole number that never repeats is a row's index.
-        self.indexes = {
-            place
-            for place, column in enumerate(zip(*(row.numbers for row in rows), strict=False))
-            if rows[0].content and type(column[0]) is int and len(set(column)) == len(column) > 2
-        }
-        self.keys = {self.key(row) for loader in loaders for row in loader.rows}
+    def __init__(self, loaders: Sequence[LoaderRows], other: LoaderRows) -> None:
+        self.keys: list[tuple[Callable[[Row], Any], set[Any]]] = []
+        for loader in loaders:
+            if loader.rows and other.rows:
+                key = _key(loader, other.rows[0])
+                self.keys.append((key, set(map(key, loader.rows)) - {((), ())}))
         self.origins = {origin for loader in loaders for origin in loader.origins()} - {None}
 
-    def key(self, row: Row) -> Any:
-        return row.content, tuple(n for i, n in enumerate(row.numbers) if i not in self.indexes)
-
     def lacks(self, row: Row) -> bool:
-        return self.key(row) not in self.keys
+        return not any(key(row) in keys for key, keys in self.keys)
 
     def new_in(self, loader: LoaderRows) -> list[bool]:
         return [
@@ -40,11 +35,36 @@ class SeenRows:
         ]
 
 
+def _key(loader: LoaderRows, other: Row) -> Callable[[Row], Any]:
+    """What two rows must have in common to be the same row."""
+    first = loader.rows[0]
+    arrays, places = slice(None), list(first.singles)
+    if first.arrays and loader.are_varied(arrays_alone=True):
+        # The arrays tell rows apart, so an ID, or a field that only one side has, doesn't count.
+        if len(first.arrays) != len(other.arrays):
+            arrays = slice(max(1, min(len(first.arrays), len(other.arrays))))
+        places = [
+            place
+            for place, value in first.singles.items()
+            if place in other.singles
+            if isinstance(value, float)
+            or len({row.singles.get(place) for row in loader.rows}) < len(loader.rows)
+        ]
+    return lambda row: (row.arrays[arrays], tuple(row.singles.get(place) for place in places))
+
+
 def must_repeat(train: LoaderRows) -> bool:
     """Whether new rows would equal training rows anyway: there are few that can be, or they are
     only numbers of rows that the module keeps itself."""
-    bare = all(not row.content and len(row.numbers) <= 1 for row in train.rows)
-    return bare or train.possible_rows() <= 2 * len(train.rows)
+    if all(
+        not row.arrays and [*map(type, row.singles.values())] in ([], [int]) for row in train.rows
+    ):
+        return True
+    counts = Counter((row.arrays, *row.singles.values()) for row in train.rows)
+    alone = sum(count == 1 for count in counts.values())
+    return (len(counts) == 1 or 2 * alone < len(train.rows)) and not train.are_varied(
+        arrays_alone=False
+    )
 
 
 @dataclass(frozen=True)
@@ -98,10 +118,11 @@ class Overlap:
 
 
 def find_overlap(before: Sequence[LoaderRows], rows: LoaderRows) -> Overlap:
-    seen = SeenRows(before)
+    seen = SeenRows(before, rows)
     overlap = Overlap(rows, seen, seen.new_in(rows))
     if overlap.left_out and not all(each.is_whole for each in (*before, rows)):
         # Samples overlap, so there is more to find in the rest.
-        seen, rows = SeenRows([each.whole() for each in before]), rows.whole()
+        rows = rows.whole()
+        seen = SeenRows([each.whole() for each in before], rows)
         overlap = Overlap(rows, seen, seen.new_in(rows))
     return overlap

@@ -48,6 +48,7 @@ class OwnData:
         self.loaders = {} if self.source is not None else _named_loaders(made)
         self.stages: set[str] = set()
         self.scored = loader_in(spec.objective.metric) or 0
+        self.limited = spec.train.trainer.get("limit_train_batches") not in (None, 1.0)
         self.audit: Audit | None = None
         self.key = f"{job_id}-{derive_seed(setting)}"
 
@@ -131,6 +132,7 @@ class OwnData:
                 makers["val_dataloader"](),
                 seed=self.seed,
                 scored=self.scored,
+                limited=self.limited,
             )
             if not agrees_with_other_workers(self.key, audit.hashes.get("validation", "")):
                 raise InputError(

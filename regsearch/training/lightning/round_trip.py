@@ -8,7 +8,7 @@ import torch
 
 from regsearch.modules.prediction import predict_rows
 from regsearch.modules.restoring import restore
-from regsearch.training.lightning.guess import guess_losses, of_predictions
+from regsearch.training.lightning.guess import losses_of
 from regsearch.training.lightning.scoring import Scores, score
 from regsearch.training.lightning.workbench import Workbench
 from regsearch.training.round_trip import check_score
@@ -59,7 +59,7 @@ class RoundTrip:
         return []
 
     def _forward_differs(self, saved: Mapping[str, Any], scores: Scores) -> bool:
-        if not (self.bench.rows and scores.rows):
+        if not (self.bench.rows and scores.losses):
             return False
         dataset = self.bench.rows.dataset
         rows = dataset.folds[0].validation
@@ -67,15 +67,11 @@ class RoundTrip:
             predictions = predict_rows(restore(self.bench.job.spec, saved), saved, dataset.x[rows])
         except Exception:
             return False  # `predict` will say so itself.
-        if not (predicted := of_predictions(predictions, dataset.y[rows], dataset.task)):
+        if not (predicted := losses_of(predictions, dataset.y[rows], dataset.task)):
             return False
         # Each as a share of a constant guess's loss, since the step may work in other units.
-        by_forward, by_step = (
-            float(losses.mean() / guess_losses(loss, y).mean())
-            for loss, losses, y in (predicted, scores.rows)
-        )
-        theirs, ours = scores.rows[2].flatten().double(), predicted[2].flatten().double()
-        alike = predicted[0] is scores.rows[0] or dataset.task == "classification"
-        if alike and theirs.shape == ours.shape and torch.allclose(theirs, ours, rtol=1e-4):
+        by_forward, by_step = predicted.ratio, scores.losses.ratio
+        ours, theirs = predicted.guess, scores.losses.guess
+        if theirs.shape == ours.shape and torch.allclose(theirs, ours, rtol=1e-3, atol=1e-6):
             return by_forward > 1.1 * by_step + 0.02
         return by_forward > max(1.5, 2 * by_step)

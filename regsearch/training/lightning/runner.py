@@ -21,7 +21,7 @@ from regsearch.spec.build import with_params
 from regsearch.stack.metrics import weight_metrics
 from regsearch.tracing.flow import Flow
 from regsearch.training.lightning.description import describe
-from regsearch.training.lightning.guess import against_guess, of_predictions
+from regsearch.training.lightning.guess import losses_of
 from regsearch.training.lightning.ranks import gather
 from regsearch.training.lightning.round_trip import RoundTrip
 from regsearch.training.lightning.scoring import score
@@ -75,7 +75,7 @@ class LightningRunner:
         course = watcher.course
         if ending in ("pruned", "diverged"):
             return Finished(fit.key, ending, course.epochs, course.best_step)
-        state = State(course.best_weights, course.best_attributes)
+        state = State(course.best_weights, **course.best_rest)
         if ending == "finished" and _averages_at_the_end(rig.trainer):
             state = watcher.state_of(rig.module.eval())
             self._score_as_last_step(fit, self._on_every_rank(self._pack(fit, rig, state)), course)
@@ -119,8 +119,8 @@ class LightningRunner:
         flows = [getattr(each, "flow", None) for each in rig.trainer.callbacks]
         found = {
             "seed": fit.seed,
-            "attributes": state.attributes,
-            "spared": [name for flow in flows if isinstance(flow, Flow) for name in flow.spared],
+            **state.rest,
+            "spared": [name for flow in flows if isinstance(flow, Flow) for name in flow.untouched],
             "forward_differs": self.round_trip.forward_differs,
         }
         return pack(
@@ -170,12 +170,12 @@ class LightningRunner:
             (saved,) = checkpoints
             scores = score(self.bench, saved, test=True)
             require(self.job.spec.objective.metric, scores.totals)
-            losses = scores.rows
+            losses = scores.losses
             if rows and not losses:
                 with suppress(Exception):
                     y = rows.dataset.y[rows.dataset.test]
-                    losses = of_predictions(self._predict_test(saved), y, rows.dataset.task)
-            guess = against_guess(*losses) if losses else None
+                    losses = losses_of(self._predict_test(saved), y, rows.dataset.task)
+            guess = losses.pooled() if losses else None
             scored = Scored(request.key, totals=scores.totals, against_guess=guess)
         self.bench.sweep()
         return scored

@@ -5,25 +5,22 @@ from contextlib import ExitStack
 from dataclasses import dataclass
 from typing import Any
 
-import torch
-from torch import Tensor
-
 from regsearch.modules.assembly import Assembly
 from regsearch.modules.patching import wrap
 from regsearch.modules.restoring import load_saved, state_in
 from regsearch.modules.seeds import seed_all
 from regsearch.spec.build import with_params
-from regsearch.training.lightning.guess import Loss, LossCapture
+from regsearch.training.lightning.guess import LossCapture, Losses
 from regsearch.training.lightning.ranks import mean_over_ranks
 from regsearch.training.lightning.tally import loader_in, logged_so_far, without_forks
-from regsearch.training.lightning.workbench import Workbench
+from regsearch.training.lightning.workbench import Rig, Workbench
 
 
 @dataclass(frozen=True)
 class Scores:
     totals: dict[str, float]
-    # The loss that the step computed, each row's value and each row's target, if one was seen.
-    rows: tuple[Loss, Tensor, Tensor] | None = None
+    # In the loss that the step computed, if that could be told.
+    losses: Losses | None = None
     # Why the module had to be built inside a Trainer, and not as `result.model()` builds it.
     needs_trainer: str | None = None
 
@@ -50,6 +47,27 @@ class _Loading:
             self.checkpoint = None
 
 
+def _wind_forward(undo: ExitStack, rig: Rig, counters: Mapping[str, int]) -> None:
+    """A loss may depend on the epoch or the step that it was scored at. `forward` gets 0 for
+    both, as it will once the module is delivered."""
+    depth = 0
+
+    def forward(own: Any, *args: Any, **kwargs: Any) -> Any:
+        nonlocal depth
+        depth += 1
+        try:
+            return own(*args, **kwargs)
+        finally:
+            depth -= 1
+
+    def counter(value: int) -> property:
+        return property(lambda _: 0 if depth else value)
+
+    wrap(undo, rig.module, "forward", forward)
+    properties = {name: counter(value) for name, value in counters.items()}
+    rig.trainer.__class__ = type("Trainer", (type(rig.trainer),), properties)
+
+
 def score(bench: Workbench, checkpoint: Mapping[str, Any], *, test: bool, seed: int = 0) -> Scores:
     params = checkpoint["regsearch"]["params"]
     try:
@@ -58,7 +76,7 @@ def score(bench: Workbench, checkpoint: Mapping[str, Any], *, test: bool, seed: 
         raise
     except Exception as error:
         scores = validate(bench, params, checkpoint, test=test, seed=seed)
-        return Scores(scores.totals, scores.rows, f"{type(error).__name__}: {error}")
+        return Scores(scores.totals, scores.losses, f"{type(error).__name__}: {error}")
 
 
 def validate(
@@ -87,9 +105,7 @@ def validate(
     def captured(step: Any, *args: Any, **kwargs: Any) -> Any:
         if (args[2:] or [kwargs.get("dataloader_idx", 0)])[0] != wanted:
             return step(*args, **kwargs)
-        capture.in_step.clear()
-        with torch.compiler.set_stance("force_eager"), capture:
-            return step(*args, **kwargs)
+        return capture.run(rig.module, args[0], lambda: step(*args, **kwargs))
 
     with (
         bench.rig(
@@ -109,9 +125,11 @@ def validate(
     ):
         callback.assembly = None if restored else rig.assembly
         wrap(undo, rig.module, "validation_step", captured)
+        if checkpoint:
+            _wind_forward(undo, rig, checkpoint["regsearch"].get("counters", {}))
         seed_all(spec.seed + seed)
         rig.trainer.validate(rig.module, datamodule=rig.datamodule, verbose=False)
         logged = logged_so_far(rig.trainer)
     totals = mean_over_ranks(without_forks(logged, metric), bench.slot)
     totals = {name: value for name, value in totals.items() if loader_in(name) in (None, wanted)}
-    return Scores(totals, capture.task_loss(totals))
+    return Scores(totals, capture.losses(totals, metric))

@@ -38,7 +38,8 @@ class Course:
     best_step: int | None = None
     best_score: float = math.inf
     best_weights: dict[str, Any] = field(default_factory=dict)
-    best_attributes: dict[str, Any] = field(default_factory=dict)
+    # The other fields of their `State`.
+    best_rest: dict[str, Any] = field(default_factory=dict)
 
 
 def _ends_epoch(trainer: Any) -> bool:
@@ -173,7 +174,7 @@ class Watcher:
         score = self.objective.cost(metrics[metric])
         if score < course.best_score or request.refit_epochs:
             course.best_step, course.best_score = step, score
-            course.best_weights, course.best_attributes = state.weights, state.attributes
+            course.best_weights, course.best_rest = state.weights, state.rest
         last = course.epochs >= (request.refit_epochs or trainer.max_epochs)
         last = last or 0 <= trainer.max_steps <= trainer.global_step
         ending = "finished" if last else self._early_ending(trainer, step)

@@ -17,6 +17,7 @@ import torch
 from regsearch.data.store import open_dataset
 from regsearch.modules.assembly import Assembly, assemble, lightning_of
 from regsearch.modules.layers import is_ours
+from regsearch.modules.norms import KEPT_PLACES
 from regsearch.modules.patching import overrides
 from regsearch.modules.restoring import restore
 from regsearch.modules.seeds import seed_all
@@ -123,6 +124,8 @@ class Workbench:
         else:
             assembly = assemble(self.job.spec, params, shape)
         module, lightning = assembly.module, lightning_of(assembly.module)
+        if self.job.norms_after and not restore_from:
+            vars(module)[KEPT_PLACES] = self.job.norms_after
         callback = as_checkpoint(mixin, lightning)(*arguments)
         ours = (
             [assembly.regularize, callback] if assembly.regularize and regularized else [callback]

@@ -91,6 +91,31 @@ def test_rows_that_must_repeat_are_kept_and_said_to_be(rows):
     assert not found.validation and "scored all the same" in found.notes[0]
 
 
+@pytest.mark.parametrize("named", [("train", "validation"), ("validation",)])
+def test_an_id_or_a_field_on_one_side_hides_nothing(named):
+    def rows(side, places):
+        return [(X[row], Y[row], *[f"{side} {row}"] * (side in named)) for row in places]
+
+    assert (
+        audit(rows("train", range(64)), rows("validation", range(56, 88))).validation[0].left_out
+        == 8
+    )
+
+
+def test_one_hot_categories_repeat_by_chance():
+    levels = torch.randint(5, (2700, 4), generator=torch.Generator().manual_seed(0))
+    rows = list(zip(F.one_hot(levels).flatten(1).float(), levels[:, 0] % 2, strict=True))
+    assert not audit(rows[:2400], rows[2400:]).validation
+
+
+def test_one_dataset_that_makes_up_its_rows_may_serve_both_loaders():
+    class Simulated(Rows):
+        def __getitem__(self, index):
+            return (x := torch.randn(5)), x.sum()
+
+    assert not audit(simulated := Simulated(range(64)), simulated).notes
+
+
 def test_hashes_follow_the_rows_and_not_their_order_or_augmentation():
     def hashes(rows, noise=0.0):
         return audit(Rows(rows, noise), Rows(range(100, 120))).hashes

@@ -1,5 +1,7 @@
 """What is delivered is what was scored, or it is refused."""
 
+from fractions import Fraction
+
 import numpy as np
 import pytest
 import torch
@@ -99,13 +101,31 @@ class Swapping(Plain):
 class Hiding(Plain):
     def __init__(self):
         super().__init__()
-        self.scale = np.ones(())[None]
+        self.scale = Fraction(1)
 
     def forward(self, x):
-        return self.net(x) * self.scale.item()
+        return self.net(x) * float(self.scale)
 
     def on_train_epoch_start(self):
         self.scale = self.scale * 2
+
+
+class Hooked(Hiding):
+    def on_save_checkpoint(self, checkpoint):
+        checkpoint["scale"] = np.array([int(self.scale)])
+
+    def on_load_checkpoint(self, checkpoint):
+        self.scale = Fraction(int(checkpoint["scale"][0]))
+
+
+class EpochInLoss(Plain):
+    def validation_step(self, batch, batch_idx):
+        self.log("val_loss", F.cross_entropy(self(batch[0]), batch[1]) / (1 + self.current_epoch))
+
+
+class EpochInForward(Plain):
+    def forward(self, x):
+        return self.net(x) * (1 + self.current_epoch)
 
 
 class Noisy(Plain):
@@ -126,7 +146,9 @@ def loss_of(study, checkpoint, rows):
     return -np.log(predictions[np.arange(len(rows)), study.dataset.y[rows]]).mean()
 
 
-@pytest.mark.parametrize("model", [Annealed, SetUp, ExtraState, Merging, HeadOnly, Swapping])
+@pytest.mark.parametrize(
+    "model", [Annealed, SetUp, ExtraState, Merging, HeadOnly, Swapping, Hooked]
+)
 def test_state_beside_the_weights_comes_back(desk, model):
     study = desk(model)
     owner, dataset = study.train(), study.dataset
@@ -137,9 +159,18 @@ def test_state_beside_the_weights_comes_back(desk, model):
     assert scored.totals["val_loss"] == pytest.approx(on_test, rel=1e-4)
 
 
-def test_a_model_that_cannot_be_brought_back_is_refused_at_its_first_fit(desk):
-    with pytest.raises(InputError, match="A saved Hiding doesn't reproduce its score"):
-        desk(Hiding).train()
+@pytest.mark.parametrize("model", [Hiding, EpochInForward])
+def test_a_model_that_cannot_be_brought_back_is_refused_at_its_first_fit(desk, model):
+    with pytest.raises(InputError, match=f"A saved {model.__name__} doesn't reproduce its score"):
+        desk(model).train()
+
+
+def test_a_loss_that_depends_on_the_epoch_is_scored_at_the_best_one(desk):
+    study = desk(EpochInLoss)
+    owner = study.train()
+    scored = study.runner.score(Score(0, {}, owner.finished.checkpoints, (1.0,)))
+    on_test = loss_of(study, owner.checkpoint, study.dataset.test)
+    assert scored.totals["val_loss"] == pytest.approx(on_test / owner.finished.best_step, rel=1e-4)
 
 
 def test_a_checkpoint_is_checked_against_what_was_reported(desk):
