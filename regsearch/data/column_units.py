@@ -54,9 +54,11 @@ def find_unit(cells: pd.Series, spelling: Spelling, *, forced: bool) -> str:
     shape = re.sub(r"\d+", "#", first)
     if others.any() or bare.any() or is_name(first):
         return ""
-    if first[0].isalpha() and (" " not in unit or distinct <= FEW_NUMBERS or is_code(shape)):
-        # `R 263,50` is a quantity, and `Zone 12` a name.
-        measured = amounts.numbers[usual].str.contains(r"\d[.,\s]\d").mean() > 0.5
+    named = is_code(shape) or re.search("#[A-Za-z]$", shape)
+    if first[0].isalpha() and (" " not in unit or distinct <= FEW_NUMBERS or named):
+        # `R 263,50` is a quantity, and `Zone 12` or `Sector 2.1` a name.
+        decimals = r"\d[.,\s]\d" + (r"\d" if len(unit) > 2 and not unit.islower() else "")
+        measured = amounts.numbers[usual].str.contains(decimals).mean() > 0.5
         return unit if measured and distinct > FEW_NUMBERS else ""
     # A few values such as 2D and 3D, or a few beside words, are names.
     coded = " " not in first and (is_code(shape) or bool(re.fullmatch("[A-Za-z]", unit)))
@@ -88,13 +90,17 @@ def _are_names(text: pd.Series, shapes: pd.Series) -> bool:
     fractions = text[text.str.contains(r"\d[.,]\d\d?(?:\D|$)")].nunique()
     codes = shapes.isin([shape for shape in values.index if is_code(shape)])
     if codes.mean() > MISTAKES:
-        return fractions <= 3 * FEW_NUMBERS
+        # Two or three words, each after many numbers, are units all the same. Not so in seats such
+        # as 12A, or in postcodes.
+        counted = values[~values.index.str.fullmatch(r"#\pL")]
+        units = len(values) <= 3 and (counted > 2 * FEW_NUMBERS).any()
+        return fractions <= 3 * FEW_NUMBERS and (not units or text.str.match(r"\d{4,5} ").all())
     # Choices end openly: `< 1 year` to `10+ years`.
     if shapes.str.contains(r"^[<>≤≥]|#\+").any() and not fractions:
         return values.sum() <= 2 * FEW_NUMBERS
     # Of a few values, it takes two units with several each.
-    units = (values[values.index.str.contains(r"# ?\pL")] > 1).sum()
-    return values.sum() <= FEW_NUMBERS and units < 2
+    several = (values[values.index.str.contains(r"# ?\pL")] > 1).sum()
+    return values.sum() <= FEW_NUMBERS and several < 2
 
 
 def _are_shares(amounts: Amounts, bare: np.ndarray, percent: np.ndarray) -> bool:

@@ -9,6 +9,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from regsearch.data.dates import MONTH
 from regsearch.data.names import fold_case, tidy
 
 # Before a whole number only these are units: `PLN 650` is a quantity, and `SKU 650` a name.
@@ -35,9 +36,10 @@ _AMOUNT_SHAPE = (
 )
 _NAME = "|".join(
     (
-        r"^\d+(?:st|nd|rd|th|er|ème|\.?[ºª])(?: |$)",
+        r"^\d+(?:st|nd|rd|th|er|ème|\.?[ºª])(?: |$)|^\d\d?\. \pL",
         # Periods, hours, and ranges that name a bin.
         r"^(?:19|20)\d\d\W\pL{4}|^\d\d? ?[ap]\.?m\.?$|\d ?[A-Za-z]{0,3} ?(?:[-–]|to) ?\D?\d",
+        rf"^\d\d? (?i:{MONTH})$",
         # 10-Jan, 12.jpg, 7_left, RM3.
         r"^\d+[-._@]\pL|^[A-Z]+\d\d?$",
     )
@@ -93,7 +95,7 @@ def unit_key(unit: str) -> str:
 def is_code(shape: str) -> bool:
     """Whether the letters after # make it a name, as in `#b`, `# TDI` and `# Main St`."""
     return any(
-        word.isascii()
+        (word.isascii() or (len(word) == 1 and word.isupper() and not space))
         and not _MEASURE.fullmatch(word)
         and (word[0].isupper() or (len(word) <= 2 and not space))
         for space, word in re.findall(r"#(\s?)([^\W\d]+)", shape)

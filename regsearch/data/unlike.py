@@ -135,12 +135,12 @@ class SeenNumbers(Seen):
             far &= spreads or middle < self.low / 2 - 31
         if far and len(known) >= ENOUGH_ROWS and unusual.sum() >= WHOLE_SHARE * len(known):
             return found + unlike_cells(cells, unusual, f"far from {shown}", whole=True)
-        scaled = self.in_another_scale(np.where(present, values, np.nan), times=2)
+        scaled = self.in_another_scale(np.where(present, values, np.nan))
         if scaled.any() and not self.rises:
             return found + unlike_cells(cells, scaled, f"in another scale than {shown}", whole=True)
         return found + unlike_cells(cells, outside, f"outside {shown}", whole=False)
 
-    def in_another_scale(self, values: np.ndarray, *, times: float) -> np.ndarray:
+    def in_another_scale(self, values: np.ndarray, *, times: float = 2) -> np.ndarray:
         """The cells that show a column to be in cents or thousands, even within a wide range."""
         sizes = np.where(np.isfinite(values), np.abs(values), 0)
         least, lower, middle, upper, greatest = self.sizes
@@ -148,10 +148,10 @@ class SeenNumbers(Seen):
         sizes = sizes[sizes > 0]
         if middle and unusual.sum() >= max(ENOUGH_ROWS, WHOLE_SHARE * len(sizes)) and np.ptp(sizes):
             first, median, third = np.quantile(sizes, _SIZES[1:4], method="nearest")
-            # Another unit changes the spread too, which another season doesn't.
-            larger = median >= times * middle and third - first >= 1.5 * (upper - lower)
-            smaller = median <= middle / times and third - first <= (upper - lower) / 2
-            if larger or smaller:
+            factor = max(median / middle, middle / median)
+            # Another unit keeps the spread in proportion, which another shop or season doesn't.
+            ours, theirs = (upper - lower) / middle, (third - first) / median
+            if factor >= 10 or (factor >= times and ours / 2 <= theirs <= 2 * ours):
                 return unusual
         return np.zeros(len(values), bool)
 

@@ -163,6 +163,7 @@ SKEWED = np.random.default_rng(0).lognormal(8, 0.5, 200).round()
         ("v", [0, 1], [1, 2], True),
         ("v", ["yes", "no"], ["Y", "no"], True),
         ("v", ["male", "female"], ["M"], True),
+        ("v", np.arange(14, 27), np.arange(2, 10), False),
         ("v", ["Leeds", "York"], ["Hull"], False),
         ("v", ["2023Q1", "2023Q2", "2023Q3"], ["2024Q1", "2024Q2"], False),
         ("v", ["Jan", "Feb", "Mar"], ["Apr", "May"], False),
