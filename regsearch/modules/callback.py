@@ -24,6 +24,10 @@ from regsearch.tracing.flow import Flow
 _AVERAGING = ("StochasticWeightAveraging", "WeightAveraging")
 
 
+def _outline(module: nn.Module) -> list[str]:
+    return [type(module).__qualname__, *Layers(module).weighted()]
+
+
 class Regularize(Callback):
     """Regularize any module, from `pytorch_lightning` or `lightning.pytorch`.
 
@@ -72,29 +76,29 @@ class Regularize(Callback):
         self._loaded: dict[str, Any] = {}
         self._final: dict[str, Any] = {}
         self._backwards = 0
-        # What was last seen on a batch, and in which class of module.
+        # What was last seen on a batch, and the outline of the module that it was seen in.
         self.flow: Flow | None = None
-        self._watched = ""
+        self._watched: list[str] = []
 
     def apply(self, module: nn.Module, batch: Any = None) -> None:
         """Make the lasting changes, to norms and dropout rates, with no Trainer.
 
         A state dict saved under these knobs then loads. Applying them again changes nothing.
         A training `batch` shows where they go. It is needed only where the layers alone don't,
-        and this callback hasn't seen a module of the same class train.
+        and this callback hasn't seen a module of the same class and layers train.
         """
-        self.remember(module, flow_of(module, batch))
+        self._remember(module, flow_of(module, batch))
         if is_ours(module):
             module.configure_knobs(**self._given())
         self._restructure(module, self.settings_for(module))
 
-    def remember(self, module: nn.Module, flow: Flow | None) -> None:
+    def _remember(self, module: nn.Module, flow: Flow | None) -> None:
         if flow:
-            self.flow, self._watched = flow, type(module).__qualname__
+            self.flow, self._watched = flow, _outline(module)
 
     def _restructure(self, module: nn.Module, knobs: Mapping[str, Any]) -> None:
         layers = self._layers(module)
-        if self._watched == type(module).__qualname__:
+        if self._watched == _outline(module):
             layers.flow = self.flow
             layers.refresh()
         # What acts on the inputs leaves nothing lasting, and is checked at the first step.
@@ -137,8 +141,8 @@ class Regularize(Callback):
         if settings.get("norm") is not None and kind_of(module) not in BUILT_IN:
             # The step may need what only a running fit has. The layers may then still tell.
             with suppress(InputError):
-                self.remember(module, flow_of(module, first_batch(trainer, module, stage)))
-            seen = self._watched == type(module).__qualname__
+                self._remember(module, flow_of(module, first_batch(trainer, module, stage)))
+            seen = self._watched == _outline(module)
             self._restructure(module, settings if seen else {**settings, "dropout": None})
         if stage != "fit":
             restructure(self._layers(module), {"dropout": settings.get("dropout")})
@@ -217,7 +221,7 @@ class Regularize(Callback):
         fit, self._fit = self._fit, None
         with self._undo:
             if fit:
-                self.remember(fit.layers.module, fit.layers.flow)
+                self._remember(fit.layers.module, fit.layers.flow)
                 fit.scoring.swap_in()
                 self._final = fit.state_dict()
 

@@ -116,11 +116,10 @@ class Fit:
 
     def _first_step(self, step: Callable[[Any], Any], batch: Any) -> Any:
         layers, optimizers = self.layers, self.trainer.optimizers
-        in_forward = (
-            self.knobs.get("dropout") is not None or self.knobs.get("label_smoothing") is not None
+        within_step = any(map(self.chain.uses, ("augment", "perturb"))) or any(
+            self.knobs.get(knob) is not None for knob in ("dropout", "label_smoothing")
         )
-        in_forward = in_forward or self.chain.uses("augment") or self.chain.uses("perturb")
-        if layers.module.automatic_optimization and not in_forward:
+        if layers.module.automatic_optimization and not within_step:
             # These knobs act after the step, so it needn't be run twice.
             result, layers.flow = watch_real_step(layers.module, batch, step, optimizers)
             if result is not None:

@@ -19,7 +19,7 @@ def _children(value: Any) -> list[tuple[Any, Any]]:
         return list(value.items())
     if isinstance(value, tuple | list):
         return list(enumerate(value))
-    if isinstance(value, Tensor | nn.Module | type | FunctionType | ModuleType):
+    if isinstance(value, Tensor | nn.Module | type | FunctionType | ModuleType | Iterator):
         return []
     if dataclasses.is_dataclass(value):
         return [(field.name, getattr(value, field.name)) for field in dataclasses.fields(value)]

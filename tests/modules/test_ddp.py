@@ -64,6 +64,21 @@ def test_strengths_metrics_and_preprocessing_are_the_same_under_ddp(tmp_path):
     assert (first["noisy"]["network.1.weight"] == 0).any()
 
 
+@pytest.mark.skipif(not torch.distributed.is_gloo_available(), reason="needs gloo")
+def test_under_spawn_new_norms_must_be_made_before_the_fit(monkeypatch):
+    monkeypatch.setenv("MASTER_ADDR", "127.0.0.1")
+    # Lightning would leave its port behind for later tests.
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        monkeypatch.setenv("MASTER_PORT", str(free.getsockname()[1]))
+    module, regularize, data = Theirs(), Regularize(norm="layer"), [table()]
+    options = {"callbacks": [regularize], "strategy": "ddp_spawn", "use_distributed_sampler": False}
+    with pytest.raises(Exception, match="before the fit"):
+        fit(module, data, **options)
+    regularize.apply(module, data[0])
+    fit(module, data, **options)
+    assert (module.net[0].norm.weight != 1).any()
+
+
 if __name__ == "__main__":
     torch.set_num_threads(1)
     torch.save(train(int(os.environ["LOCAL_RANK"]), 2), sys.argv[1])

@@ -73,6 +73,8 @@ def test_norms_follow_the_data_and_a_new_module_gets_the_same():
     regularize.apply(remembered := two_heads())
     Regularize(norm="layer").apply(shown := two_heads(), (X, Y))
     assert norms_in(module) == norms_in(remembered) == norms_in(shown) == ["body.norm"]
+    regularize.apply(other := Task(None, net=mlp()))
+    assert norms_in(other) == ["net.0.norm"]
     assert survey(two_heads(), (X, Y)).layers["norm"] == ("body",)
 
 
