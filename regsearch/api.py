@@ -62,7 +62,9 @@ class Result:
         from regsearch.results.checkpoint import unpack
 
         self.folder.winner(self.summary)
-        return restore(load_study(study) if study else self.spec, unpack(self.folder.best))
+        checkpoint = unpack(self.folder.best)
+        self.folder.check_best()
+        return restore(load_study(study) if study else self.spec, checkpoint)
 
     @property
     def spec(self) -> StudySpec:

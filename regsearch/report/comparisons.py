@@ -20,8 +20,14 @@ def no_signal(summary: Summary) -> bool:
     skill, delivered = summary.skill, summary.recommended_skill
     if skill is None or skill.low is None or skill.clear or (delivered and delivered.clear):
         return False
-    # A model that was chosen for its accuracy can be accurate, and yet have a poor loss.
-    return skill.metric in summary.objective.metric.lower()
+    return not loss_stands_in(summary)
+
+
+def loss_stands_in(summary: Summary) -> bool:
+    """Whether a constant guess was scored by the loss, for an objective that only the module can
+    compute. A model that was chosen for its accuracy can be accurate, and yet have a poor loss."""
+    skill = summary.skill or summary.recommended_skill
+    return skill is not None and skill.metric not in summary.objective.metric.lower()
 
 
 def metric_on_test(metric: str) -> str:

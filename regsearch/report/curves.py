@@ -40,7 +40,7 @@ def _contenders(summary: Summary) -> list[tuple[str, Candidate, str]]:
     if baseline:
         shown.append((f"Baseline: {baseline_name(summary)}", baseline, BLUE))
     if best and best.trial is not None:
-        role = "Winner" if summary.status == "finished" else "Best so far"
+        role = "Winner" if summary.status == "finished" or summary.has_finish else "Best so far"
         shown.append((f"{role}: trial {best.trial}", best, ORANGE))
     return [entry for entry in shown if entry[1].curves]
 

@@ -59,7 +59,8 @@ def worth_section(summary: Summary) -> Section | None:
         note += f" Intervals are from {_over(first)}."
     note += " The dotted line is no gain."
     if summary.skill and not summary.skill.clear:
-        note += " With all of them on, the winner doesn't clearly beat a constant guess."
+        metric = metric_on_test(summary.skill.metric)
+        note += f" With all of them on, the winner's {metric} doesn't clearly beat a guess's."
     table = Table(["Knob", "Gain", "95% interval"], rows)
     return Section("worth", "What each knob is worth", note, table=table)
 

@@ -61,13 +61,13 @@ def write_report(folder: StudyFolder) -> Path:
 
 
 def _so_far(summary: Summary, trials: Sequence[TrialRecord]) -> Summary:
-    """result.json lags behind a running study, and may hold the finish of a shorter one."""
+    """result.json lags behind a running study. The finish of a shorter one still holds."""
+    counts = Counts(**Counter[str](trial.state for trial in trials))
+    if summary.has_finish:
+        return summary.model_copy(update={"trials": counts, "timed_out": []})
     kept = {"name", "status", "kind", "task", "objective", "space", "data", "data_notes", "folds"}
     kept.add("validates_each_epoch")
-    now = Summary(
-        **{name: getattr(summary, name) for name in kept},
-        trials=Counts(**Counter[str](trial.state for trial in trials)),
-    )
+    now = Summary(**{name: getattr(summary, name) for name in kept}, trials=counts)
     scored = [(t.value, t) for t in trials if t.state == "complete" and t.value is not None]
     if scored:
         pick = max if summary.objective.direction == "maximize" else min

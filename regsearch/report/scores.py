@@ -37,7 +37,8 @@ class Scatter:
             maximize=maximize,
             keep=[value for value in wanted if value is not None],
         )
-        self.styles = _styles(maximize, finished=summary.status == "finished")
+        finished = summary.status == "finished" or summary.has_finish
+        self.styles = _styles(maximize, finished=finished)
         self.groups: dict[str, list[TrialRecord]] = {name: [] for name in self.styles}
         for trial in self.trials:
             self.groups[self._group(trial, winner)].append(trial)

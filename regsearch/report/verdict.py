@@ -3,6 +3,7 @@
 from regsearch.report.comparisons import (
     against,
     baseline_won,
+    loss_stands_in,
     metric_on_test,
     no_signal,
     scores,
@@ -28,9 +29,16 @@ GUESS = "a constant guess"
 
 def verdict_lines(summary: Summary) -> list[str]:
     """Plain text, the most important line first. It holds users' names, so it is not markup."""
-    best = summary.best
-    if summary.status != "finished":
+    if summary.status == "finished":
+        return _findings(summary)
+    if not summary.has_finish:
         return [_unfinished(summary), _best_so_far(summary)]
+    earlier = "The model and the scores below are those of its last finish."
+    return [f"{_unfinished(summary)} {earlier}", *_findings(summary)]
+
+
+def _findings(summary: Summary) -> list[str]:
+    best = summary.best
     notes = [*map(printable, summary.notes), *_timeout(summary)]
     if best is None:
         return [
@@ -41,6 +49,7 @@ def verdict_lines(summary: Summary) -> list[str]:
         findings = [*_no_signal(summary, best), *_fresh_seeds(summary, best), *fit_lines(summary)]
     else:
         findings = [
+            *_loss_only(summary),
             _advice(summary, best),
             *_gain(summary, best),
             *_unchecked(summary),
@@ -132,9 +141,22 @@ def _delivered(summary: Summary) -> str:
     ours, theirs = scores(skill, 4)
     if (name_on_test(metric), score) != (skill.metric, ours):
         line += f". Its mean {printable(skill.metric)} over the test rows is {ours}"
-    caveat = ", which does better" if clearly_worse(skill) else ""
+    caveat = f", which does better{_by_loss(summary)}" if clearly_worse(skill) else ""
     caveat = ", which is within noise" if within_noise(skill) else caveat
     return f"{line}, against {theirs} for {GUESS}{caveat}."
+
+
+def _by_loss(summary: Summary) -> str:
+    return " in loss" * loss_stands_in(summary)
+
+
+def _loss_only(summary: Summary) -> list[str]:
+    skill = summary.recommended_skill
+    if not (skill and loss_stands_in(summary)) or skill.clear:
+        return []
+    line = f"Whether its {metric_on_test(summary.objective.metric)} beats {GUESS} wasn't checked"
+    reason = ": an overconfident model can be accurate, and yet have a poor loss"
+    return [f"{line}{reason * (summary.objective.direction == 'maximize')}."]
 
 
 def _on_validation_rows(summary: Summary) -> str:
@@ -178,7 +200,8 @@ def _gain(summary: Summary, best: Candidate) -> list[str]:
     if verdict.clear and skill and not skill.clear:
         # The baseline may have blown up, so the size of the gain over it would only mislead.
         return [
-            "No gain is claimed, as these settings don't clearly beat guessing: "
+            "No gain is claimed, as these settings don't clearly beat guessing"
+            + f"{_by_loss(summary)}: "
             + _on_fresh_seeds(summary, skill, GUESS)
         ]
     if summary.claims_gain:

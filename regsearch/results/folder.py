@@ -1,5 +1,6 @@
 """A study's folder. Nothing in it names the folder itself, so it can be moved or copied."""
 
+import hashlib
 import json
 import shutil
 from dataclasses import dataclass
@@ -85,6 +86,17 @@ class StudyFolder:
         if summary.best is None:
             raise InputError(f"{self.path} has no model yet. Run the study to its end first.")
         return summary.best
+
+    def best_sha256(self) -> str:
+        with self.best.open("rb") as file:
+            return hashlib.file_digest(file, "sha256").hexdigest()
+
+    def best_matches(self, summary: Summary) -> bool:
+        return summary.best_sha256 is None or summary.best_sha256 == self.best_sha256()
+
+    def check_best(self) -> None:
+        if not self.best_matches(self.read_summary()):
+            raise InputError(f"{self.best} is not the model that result.json describes. {REBUILD}")
 
     def read_summary(self) -> Summary:
         try:

@@ -81,6 +81,8 @@ class Predictor:
                 for file in member.files
             }
         checkpoints = [unpack(file) for file in weights]
+        if model == "best":
+            folder.check_best()
         if checkpoints[0]["regsearch"]["schema"] is None:
             raise InputError(
                 "This study's data came from your own class, so regsearch can't read new rows for "

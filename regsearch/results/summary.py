@@ -131,6 +131,8 @@ class Summary(BaseModel):
     trials: Counts = Counts()
     epochs: Epochs = Epochs()
     best: Candidate | None = None
+    # Of the best.ckpt that all this describes. The two files can't be replaced in one step.
+    best_sha256: str | None = None
     # For a built-in module, the keyword arguments that build the winner, less the data's shape.
     arguments: dict[str, Any] = {}
     # The rest comes from the finish.
@@ -165,6 +167,11 @@ class Summary(BaseModel):
         if self.format == 1:
             _from_format_1(self)
         return self
+
+    @property
+    def has_finish(self) -> bool:
+        """Whether a finish chose the models, in this run or an earlier one."""
+        return bool(self.leaders or self.ensemble or self.test)
 
     @property
     def claims_gain(self) -> bool:

@@ -78,6 +78,13 @@ class Choices:
     notes: list[str] = field(default_factory=list)
     timed_out: bool = False
 
+    def replace_first(self, trained: Trained) -> None:
+        """Let another fit of the winner's settings be the one that is reported."""
+        old, self.winner = self.winner, replace(self.winner, first=trained)
+        self.ranking = [self.winner if each is old else each for each in self.ranking]
+        if self.baseline is old:
+            self.baseline = self.winner
+
 
 class Finish(Sponsor):
     def __init__(
@@ -101,13 +108,20 @@ class Finish(Sponsor):
         # The steps that time cut short.
         self.cut: list[str] = []
 
-    def choose(self, trials: Sequence[Trained], *, searched: int) -> Choices:
-        """`trials` are the search's leaders, best first."""
+    def choose(
+        self, trials: Sequence[Trained], *, searched: int, earlier: Candidate | None = None
+    ) -> Choices:
+        """`trials` are the search's leaders, best first. `earlier` won the last finish."""
         fits = int(SHARE * searched)
         seeds, rates = (3, 5) if fits >= 30 else (2, 3)
         if not self.plan.predicts_rows and fits >= 15:
             seeds = 3  # Seeds are all that the verdict will have.
         baselines = self._tune_baseline(trials[0].candidate.params, rates)
+        # The baseline's settings follow the best trial's, which may be another by now.
+        tuned = [trained.candidate.params for trained in baselines]
+        if earlier and earlier.trial is None and earlier.params not in tuned:
+            again = self._train("tuning the baseline", [Order(earlier.params, None, None)])
+            baselines = sorted(filter(None, [*baselines, *again]), key=self._cost)
         rivals, plain = self._apart(trials, baselines)
         leaders = rivals[: min(max(fits // (2 * seeds) - 1, 2), 5)]
         contenders = self._confirm([*leaders, *plain[:1]], seeds)

@@ -82,7 +82,7 @@ def _from_format_1(plan: Plan, before: dict[str, Any]) -> dict[str, Any]:
 def _score_changes(plan: Plan, crew: Crew, summary: Summary | None) -> Iterator[str]:
     """With no hash of the batches, a saved model's score shows whether they are the same."""
     folder = plan.folder
-    if summary and summary.best and is_intact(folder.best):
+    if summary and summary.best and is_intact(folder.best) and folder.best_matches(summary):
         request = Rescore((folder.best.read_bytes(),), summary.best.metrics, None)
     elif saved := next(Shelf(folder.trials).all(), None):
         request = Rescore(tuple(saved.checkpoints()), saved.candidate.metrics, None)

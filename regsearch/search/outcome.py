@@ -77,6 +77,7 @@ def save_choices(plan: Plan, choices: Choices, tested: dict[str, Any]) -> Summar
         summary.ensemble = Ensemble(members=members, loss=choices.ensemble_loss)
         summary.recommended = choices.recommended
     write_atomically(folder.best, choices.final.checkpoints()[0])
+    summary.best_sha256 = folder.best_sha256()
     return summary
 
 

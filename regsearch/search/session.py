@@ -10,7 +10,7 @@ from typing import Any
 
 from regsearch.errors import InputError, StudyError
 from regsearch.report.page import write_report
-from regsearch.results.archives import missing_or_damaged
+from regsearch.results.archives import is_intact, missing_or_damaged
 from regsearch.results.summary import Summary
 from regsearch.search.algorithms import check_algorithms, make_pruner
 from regsearch.search.crew import Crew
@@ -54,6 +54,9 @@ class Session:
         self.study_id, self.files = claim(plan, crew, say=listener.say), files
         self.ledger = Ledger(folder.journal, spec, plan.space, pruner)
         self.summary = folder.intact_summary() or blank_summary(plan)
+        if self.earlier.best:
+            # Format 1 has none.
+            self.summary.best_sha256 = folder.best_sha256()
         self.stacking = Stacking(spec, plan.dataset if plan.stacks else None, crew.devices)
         # Running with `finish: false` doesn't throw away what an earlier finish made or used.
         finishes = spec.finish or self.earlier.finished
@@ -88,6 +91,9 @@ class Session:
     def _publish(self) -> None:
         self.crew.pool.close()
         self.summary.status = "finished"
+        if self._is_current():
+            # Columns that give no feature may have changed, and format 1 has no notes.
+            self.summary.data_notes = list(self.plan.data_notes)
         note_timeout(self.summary, self.plan, self.ledger)
         self.mirrors.wait_for_ids()
         self._save()
@@ -108,7 +114,8 @@ class Session:
         for note in plan.data_notes:
             say(note)
         for file in self.earlier.lost:
-            say(f"{missing_or_damaged(file)} It will be rebuilt.")
+            other = f"{file} is not the model that result.json describes."
+            say(f"{other if is_intact(file) else missing_or_damaged(file)} It will be rebuilt.")
         done = self.ledger.counts.total()
         total = (
             "as many trials as time allows" if plan.trials == math.inf else f"{plan.trials} trials"
@@ -139,8 +146,8 @@ class Session:
         """The best trial, then any that an earlier finish chose, so that it is confirmed too."""
         earlier, records = self.earlier, self.ledger.records
         first = [self.search.leaders[0].number]
-        if earlier.chosen is not None and earlier.chosen < len(records):
-            first = list(dict.fromkeys([*first, earlier.chosen]))
+        if earlier.chosen and (chosen := earlier.chosen.trial) is not None:
+            first = list(dict.fromkeys([*first, chosen]))
         others = [r.number for r in self.search.leaders if finishes and r.number not in first]
         retraining = Retraining(
             self.search,
@@ -161,7 +168,7 @@ class Session:
         deadline = math.inf if repairs else self._at(TRAINING_SHARE)
         if not (leaders := self._leaders(finishes=finishes, deadline=deadline)):
             self.summary.timed_out = ["finish" if finishes else "search"]
-            return self._keep("time ran out for training the leaders. Running again goes on")
+            return self._keep("time ran out for training the leaders")
         choices, tested, whole = Choices(Contender(leaders[0]), leaders[0]), {}, True
         if not finishes and not self._improves(leaders[0]):
             self.summary.basis = self._basis(False)
@@ -175,20 +182,25 @@ class Session:
                 grace=GRACE_SHARE * self.timeout,
                 announce=self._announce,
             )
-            choices = finish.choose(leaders, searched=self.ledger.counts.total())
+            choices = finish.choose(
+                leaders, searched=self.ledger.counts.total(), earlier=earlier.chosen
+            )
+            earlier.keep_best(plan, choices)
             whole = time.monotonic() < finish.deadline
             # A finish that did less than the earlier one doesn't replace it.
             unconfirmed = bool(self.summary.leaders) and not choices.ranking
             if earlier.finished and not whole and (self.summary.basis or unconfirmed):
                 self.summary.timed_out = ["finish"]
-                return self._keep("time ran out in the new finish. Running again goes on")
+                return self._keep("time ran out in the new finish")
             if unconfirmed and not repairs:
                 return self._keep("no leader could be confirmed in the new finish")
             if plan.description.has_test:
                 self._announce("scoring the test rows")
                 tested = judge(plan, self.crew, choices)
         try:
-            choices.notes += check_delivery(self.crew, choices.winner.first)
+            # A stack is checked by its predictions, as a best.ckpt that stays was in its own run.
+            if not (plan.stacks and choices.winner.first.predictions is None):
+                choices.notes += check_delivery(self.crew, choices.winner.first)
         except InputError:
             self.deliverable = False
             raise
@@ -215,7 +227,11 @@ class Session:
     def _why_no_model(self) -> str:
         counts = self.ledger.counts
         errors = [record.error for record in self.ledger.records if record.error]
-        advice = f"The last error:\n{errors[-1]}" if errors else "Try lower learning rates."
+        advice = "Choose a milder pruner, or none."
+        if errors:
+            advice = f"The last error:\n{errors[-1]}"
+        elif any(record.ending == "diverged" for record in self.ledger.records):
+            advice = "Try lower learning rates."
         return (
             f"No trial completed: {counts['pruned']} were pruned or diverged, and "
             f"{counts['failed']} failed. {advice}"

@@ -20,10 +20,13 @@ class Trained:
     epochs: float
     # Out of fold; None for a module that isn't ours.
     predictions: np.ndarray | None
+    # One that a `Shelf` wrote, or a single checkpoint.
     file: Path
 
     def checkpoints(self) -> list[bytes]:
         """One for each fold."""
+        if self.file.suffix == ".ckpt":
+            return [self.file.read_bytes()]
         with np.load(self.file) as arrays:
             return [arrays[key].tobytes() for key in arrays if key.startswith("fold")]
 

@@ -92,6 +92,59 @@ def test_a_lost_model_or_summary_is_rebuilt_with_its_finish(bench):
     bench.audit(4)
 
 
+def test_a_model_that_the_summary_does_not_describe_is_never_passed_off_as_its_own(bench):
+    """As after `kill -9` between the two files."""
+    bench.settings |= {
+        "data": {"builtin": "wine", "split": {"folds": 1}},
+        "model": {"class_path": "regsearch.MLP", "init_args": {"width": 8}},
+    }
+    first, folder = bench.run(2, target=saboteur.REAL), bench.folder
+    model = folder.best.read_bytes()
+    shutil.copy(SAVED / "best.ckpt", folder.best)
+    for use in (regsearch.Result.model, regsearch.Result.predictor):
+        with pytest.raises(InputError, match=r"best\.ckpt is not the model that result\.json desc"):
+            use(regsearch.load(folder.path))
+    assert bench.run(2, target=saboteur.REAL).best == first.best
+    assert folder.best.read_bytes() == model
+    assert bench.run(2, target=saboteur.REAL, finish=True).test
+    model = folder.best.read_bytes()
+    cut(next(folder.ensemble.iterdir()))
+    assert bench.run(2, target=saboteur.REAL).ensemble and folder.best.read_bytes() == model
+
+
+FICKLE = """
+from pathlib import Path
+
+import regsearch
+
+
+class Fickle(regsearch.MLP):
+    def training_step(self, batch, index):
+        # Stands for whatever makes a second fit differ from the first.
+        return super().training_step(batch, index) * (not Path(__file__).with_name("idle").exists())
+"""
+
+
+def test_a_winner_that_trains_worse_the_second_time_does_not_replace_best_ckpt(bench):
+    (bench.path / "fickle.py").write_text(FICKLE)
+    bench.settings |= {
+        "data": {"builtin": "wine", "split": {"folds": 1}},
+        "model": {"class_path": "fickle.Fickle", "init_args": {"width": 8}},
+        "search": {"dropout": [None]},
+        "train": {"max_epochs": 3},
+        "finish": True,
+    }
+    first, folder = bench.run(1, target=saboteur.REAL), bench.folder
+    model = folder.best.read_bytes()
+    shutil.rmtree(folder.work)
+    shutil.rmtree(folder.ensemble)
+    (bench.path / "idle").touch()
+    again = bench.run(1, target=saboteur.REAL)
+    assert again.best.confirmed.mean > first.best.confirmed.mean
+    assert folder.best.read_bytes() == model and again.test["best"] == first.test["best"]
+    assert again.best.value == again.leaders[0].value == first.best.value
+
+
 def test_a_users_module_is_taken_from_best_ckpt_and_not_trained_again(bench):
     best = bench.run(4).best
     shutil.rmtree(bench.folder.work)

@@ -1,5 +1,8 @@
 """Samplers and pruners named by class, in whole studies of stacks."""
 
+import pytest
+
+from regsearch.errors import StudyError
 from tests.faults import saboteur
 
 STACKED = {"data": {"builtin": "iris"}, "model": {"class_path": "regsearch.MLP"}}
@@ -22,3 +25,9 @@ def test_a_grid_sampler_ends_the_search_at_its_last_point(bench):
 def test_the_median_pruner_has_finished_trials_to_go_by_under_any_sampler(bench):
     bench.settings |= STACKED
     assert bench.run(20, pruner="median").trials.pruned
+
+
+def test_a_pruner_that_stops_every_trial_is_named_as_the_cause(bench):
+    pruner = {"class_path": "optuna.pruners.ThresholdPruner", "init_args": {"upper": 0.0}}
+    with pytest.raises(StudyError, match="Choose a milder pruner"):
+        bench.run(2, pruner=pruner)

@@ -28,6 +28,7 @@ PARAMS = {"dropout": 0.21345, "l1": None, "norm": "none", "model.schedule": "con
 FALLING = [1.0, 0.8, 0.6, 0.5, 0.4, 0.3, 0.2, 0.1]
 TURNING = [1.0, 0.7, 0.5, 0.55, 0.6, 0.7, 0.75, 0.8]
 LEVEL = [1.0, 0.7, 0.5, 0.42, 0.4, 0.405, 0.41, 0.405]
+UNFINISHED = {"baseline": None, "leaders": [], "test": None, "verdict": None, "worth": {}}
 _STATES = {
     "running": TrialState.RUNNING,
     "complete": TrialState.COMPLETE,

@@ -11,6 +11,7 @@ from regsearch.results.summary import Counts
 from regsearch.spec.study import Objective
 from tests.report.made_up import (
     PARAMS,
+    UNFINISHED,
     candidate,
     comparison,
     figures,
@@ -19,8 +20,6 @@ from tests.report.made_up import (
     visible,
     write_study,
 )
-
-UNFINISHED = {"baseline": None, "leaders": [], "test": None, "verdict": None, "worth": {}}
 
 
 def sections(page):
@@ -99,7 +98,7 @@ def test_wild_trials_sit_at_the_edge_of_the_plot(tmp_path, direction, wild):
 
 
 def test_a_running_study_is_read_from_its_journal(tmp_path):
-    stale = summary(status="running", best=candidate(7), trials=Counts(complete=1))
+    stale = summary(status="running", best=candidate(7), trials=Counts(complete=1), **UNFINISHED)
     records = [*trials(9), TrialRecord(9, "running", PARAMS, 0)]
     folder = write_study(tmp_path, stale, records)
     journal = folder.journal.read_bytes() + b'{"op_code":4,"wor'
@@ -109,6 +108,16 @@ def test_a_running_study_is_read_from_its_journal(tmp_path):
     assert "The best so far is trial 3" in text
     assert sections(folder.report) == ["verdict", "curves", "scores", "weights", "epochs"]
     assert folder.journal.read_bytes() == journal
+
+
+@pytest.mark.parametrize("status", ["running", "stopped"])
+def test_an_extension_that_has_not_ended_shows_the_earlier_finish(tmp_path, status):
+    earlier = summary(status=status, best=candidate(7), trials=Counts(complete=8))
+    folder = write_study(tmp_path, earlier, trials(9))
+    text = visible(write_report(folder))
+    assert "9 trials (6 complete, 3 pruned)" in text and "those of its last finish" in text
+    assert "its test loss is 0.41" in text and "(trial 7)" in text
+    assert {"leaders", "test"} < set(sections(folder.report))
 
 
 def test_a_study_with_no_trials_yet(tmp_path):

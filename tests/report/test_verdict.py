@@ -8,7 +8,16 @@ from regsearch.report.wording import change, name_on_test, number, percent, valu
 from regsearch.results.summary import Counts, Ensemble, Member
 from regsearch.search.statistics import compare_seeds
 from regsearch.spec.study import Objective
-from tests.report.made_up import FALLING, LEVEL, PARAMS, TURNING, candidate, comparison, summary
+from tests.report.made_up import (
+    FALLING,
+    LEVEL,
+    PARAMS,
+    TURNING,
+    UNFINISHED,
+    candidate,
+    comparison,
+    summary,
+)
 
 F1 = Objective(metric="val/f1", direction="maximize")
 AT_CHANCE = dict.fromkeys(["skill", "recommended_skill"], comparison(0.01, -0.05, 0.07))
@@ -53,9 +62,13 @@ def test_a_clear_gain():
         (AT_CHANCE, "No signal", "found no signal"),
         ({"skill": comparison(0.6, None, None)}, "No gain claimed", "don't clearly beat guessing"),
         ({"best": candidate(None), "verdict": None}, "The baseline won", "Use no regularization"),
-        ({"status": "running"}, "Not finished", "The best so far is trial 3"),
-        ({"status": "stopped"}, "Stopped", "Run it again to go on"),
-        ({"status": "running", "best": None, "trials": Counts()}, "Not finished", "no trials"),
+        (UNFINISHED | {"status": "running"}, "Not finished", "The best so far is trial 3"),
+        (UNFINISHED | {"status": "stopped"}, "Stopped", "Run it again to go on"),
+        (
+            UNFINISHED | {"status": "running", "best": None, "trials": Counts()},
+            "Not finished",
+            "no trials",
+        ),
         ({"best": None, "trials": Counts(failed=3)}, "No model", "3 trials (3 failed)"),
     ],
 )
@@ -221,6 +234,18 @@ def test_a_gain_over_a_baseline_that_blew_up_is_not_quoted():
     assert standing(by_f1) == "No gain claimed" and "94%" not in "".join(verdict_lines(by_f1))
     unchecked = said(**blown_up, skill=None, recommended_skill=None)
     assert "Whether these settings beat a constant guess wasn't checked" in unchecked
+
+
+def test_an_accurate_but_overconfident_module_is_not_told_that_it_guesses():
+    poor = comparison(-8, -11, -6, ours=6.3, theirs=0.7)
+    fields = {"kind": "other", "objective": F1, "test": {"best": {"val/f1": 0.82}}}
+    lines = verdict_lines(summary(**fields, skill=poor, recommended_skill=poor))
+    assert lines[0].endswith("is 6.3, against 0.7 for a constant guess, which does better in loss.")
+    assert lines[1] == (
+        "Whether its test f1 beats a constant guess wasn't checked: an overconfident model can be "
+        "accurate, and yet have a poor loss."
+    )
+    assert "beat guessing in loss:" in lines[3] and "no signal" not in "".join(lines)
 
 
 def test_a_baseline_whose_rate_was_tuned_is_not_the_model_as_it_came():

@@ -11,6 +11,7 @@ from regsearch.report.verdict import standing
 from regsearch.results.folder import StudyFolder
 from regsearch.results.summary import Summary
 from regsearch.search.baseline import is_baseline
+from regsearch.search.earlier import Earlier
 from regsearch.search.finish import Choices, Contender, Finish
 from regsearch.search.shelf import Trained
 from regsearch.search.statistics import compare_losses
@@ -102,6 +103,30 @@ def test_a_trial_that_is_the_baseline_does_not_beat_it(plan, off):
     choices = finish.choose([same, trained(7, 0.7)], searched=8)
     assert choices.winner is choices.baseline and choices.winner.candidate.trial is None
     assert 7 in [each.candidate.trial for each in choices.ranking]
+
+
+def test_a_baseline_that_won_before_competes_though_the_best_trial_has_other_arguments():
+    class ScoredByWidth(Finish):
+        def _train(self, doing, orders):
+            return [
+                Trained(candidate(o.trial, [1 / o.params["model.width"]], params=o.params), *REST)
+                for o in orders
+            ]
+
+    finish = ScoredByWidth(PLAN, None, None, deadline=math.inf, grace=0, announce=print)
+    leader = Trained(candidate(4, [0.01], params={"dropout": 0.2, "model.width": 4}), *REST)
+    earlier = candidate(None, params={"dropout": None, "model.width": 8})
+    choices = finish.choose([leader], searched=8, earlier=earlier)
+    assert choices.winner.candidate.params == earlier.params
+
+
+@pytest.mark.parametrize(
+    ("trial", "first_fold", "stays"), [(7, False, True), (7, True, False), (None, False, False)]
+)
+def test_a_network_trained_on_all_rows_stays_if_its_settings_win_again(trial, first_fold, stays):
+    choices = Choices(Contender(trained(7, 0.5)), trained(7, math.nan, "refit"))
+    Earlier(trained(trial, 0.5).candidate, first_fold).keep_best(PLAN, choices)
+    assert choices.final.file == (PLAN.folder.best if stays else Path("refit"))
 
 
 @pytest.mark.parametrize(
