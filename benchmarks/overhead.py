@@ -3,6 +3,7 @@
 import argparse
 import json
 import os
+import shutil
 import statistics
 import tempfile
 from pathlib import Path
@@ -12,8 +13,8 @@ from benchmarks.processes import ROOT, timed
 
 
 def studies(data: Path) -> dict[str, dict[str, Any]]:
-    own = {"class_path": "benchmarks.own_models.SmallMLP"}
-    loaders = {"class_path": "benchmarks.own_models.digits"}
+    own = {"class_path": "own_models.SmallMLP"}
+    loaders = {"class_path": "own_models.digits"}
     return {
         "credit-g": {"data": {"path": str(data / "tables/credit-g.csv"), "target": "class"}},
         "spambase": {"data": {"path": str(data / "tables/spambase.csv"), "target": "class"}},
@@ -25,7 +26,8 @@ def seconds(study: dict[str, Any], checkout: Path) -> tuple[float, float]:
     """The wall time, and the epochs trained, which differ where the results do."""
     with tempfile.TemporaryDirectory() as folder:
         file = Path(folder, "study.yaml")
-        file.write_text(json.dumps(study | {"import_root": str(ROOT)}))
+        file.write_text(json.dumps(study))
+        shutil.copy(ROOT / "benchmarks/own_models.py", folder)
         os.environ["PYTHONPATH"] = str(checkout)
         # -P keeps the working folder, which is this checkout, off the path.
         wall = timed("-P", "-m", "regsearch", "run", file, "--out", folder).wall
@@ -45,10 +47,8 @@ def main() -> None:
         ]
         ours, theirs = (statistics.median(each[side][0] for each in rounds) for side in (0, 1))
         epochs = " and ".join(f"{side[1]:,.0f}" for side in rounds[0])
-        print(
-            f"{name}: {ours:.1f} s against {theirs:.1f} s, {ours / theirs - 1:+.1%}; {epochs} epochs",
-            flush=True,
-        )
+        times = f"{ours:.1f} s against {theirs:.1f} s, {ours / theirs - 1:+.1%}"
+        print(f"{name}: {times}; {epochs} epochs", flush=True)
 
 
 if __name__ == "__main__":

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pytest
 import torch
+from torch.utils.data import DataLoader, TensorDataset
 
 from regsearch import MLP, Regularize
 from tests.modules.support import Theirs, batches_of, fit, same, snapshot, table
@@ -70,11 +71,15 @@ def test_under_spawn_new_norms_must_be_made_before_the_fit(monkeypatch):
     # Lightning would leave its port behind for later tests.
     with socket.create_server(("127.0.0.1", 0)) as free:
         monkeypatch.setenv("MASTER_PORT", str(free.getsockname()[1]))
-    module, regularize, data = Theirs(), Regularize(norm="layer"), [table()]
+    module, regularize, data = (
+        Theirs(),
+        Regularize(norm="layer"),
+        DataLoader(TensorDataset(*table()), 16),
+    )
     options = {"callbacks": [regularize], "strategy": "ddp_spawn", "use_distributed_sampler": False}
     with pytest.raises(Exception, match="before the fit"):
         fit(module, data, **options)
-    regularize.apply(module, data[0])
+    regularize.apply(module, table())
     fit(module, data, **options)
     assert (module.net[0].norm.weight != 1).any()
 
