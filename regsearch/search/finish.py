@@ -135,6 +135,12 @@ class Finish(Sponsor):
         if baseline and (alone or not ranking):
             winner = min(baseline, contenders[0], key=lambda c: self._cost(c.first))
         choices = Choices(winner, winner.first, baseline, ranking)
+        if winner.fresh and winner.first.candidate.ending == "timeout":
+            choices.replace_first(winner.fresh[0])
+            choices.final = winner.fresh[0]
+            self.notes.append(
+                "Time cut the winner short in the search, so its first fresh seed stands for it."
+            )
         self._refit_and_ablate(choices, fits - rates - seeds * len(contenders))
         if self.plan.predicts_rows:
             fresh = [trained for contender in contenders for trained in contender.fresh]

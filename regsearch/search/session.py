@@ -1,7 +1,5 @@
 """One invocation of a study, from its plan to its last record."""
 
-import hashlib
-import json
 import math
 import shutil
 import time
@@ -13,6 +11,7 @@ from regsearch.report.page import write_report
 from regsearch.results.archives import is_intact, missing_or_damaged
 from regsearch.results.summary import Summary
 from regsearch.search.algorithms import check_algorithms, make_pruner
+from regsearch.search.basis import basis_of, has_other_test_rows, migrate_basis
 from regsearch.search.crew import Crew
 from regsearch.search.delivery import check_delivery
 from regsearch.search.earlier import Earlier
@@ -75,6 +74,8 @@ class Session:
             with self.crew.signals.deferred():
                 self.mirrors.open(self.study_id, self.ledger, self.files)
             self._introduce()
+            if self.earlier.best:
+                migrate_basis(self.plan, self.crew, self.summary)
             self.summary.timed_out = []
             share = SEARCH_SHARE if self.plan.spec.finish else TRAINING_SHARE
             self.search.run(deadline=self._at(share), grace=GRACE_SHARE * self.timeout)
@@ -123,24 +124,12 @@ class Session:
         resumed = f"; {done} done before" if done else ""
         say(f"Searching {', '.join(plan.searched) or 'one setting'}: {total}{resumed}.")
 
-    def _basis(self, finish: bool, trials: int | None = None) -> str:
-        dataset, trials = self.plan.dataset, trials or self.ledger.counts.total()
-        digest = hashlib.sha256(json.dumps([trials, finish]).encode())
-        digest.update(self.plan.description.batches.get("test", "").encode())
-        if dataset:
-            x = dataset.x[dataset.test]
-            for part in (x.indices if dataset.kind == "text" else x, dataset.y[dataset.test]):
-                digest.update(part.tobytes())
-        return digest.hexdigest()[:16]
+    def _basis(self, finish: bool) -> str:
+        return basis_of(self.plan, self.ledger.counts.total(), finish=finish)
 
     def _is_current(self) -> bool:
         """Whether the summary rests on all the trials, and on today's test rows."""
         return self.summary.basis in {self._basis(each) for each in (True, self.plan.spec.finish)}
-
-    def _test_rows_changed(self) -> bool:
-        counts = range(self.ledger.counts.total(), 0, -1)
-        basis = self.summary.basis
-        return basis is not None and all(self._basis(True, trials) != basis for trials in counts)
 
     def _leaders(self, *, finishes: bool, deadline: float) -> list[Trained]:
         """The best trial, then any that an earlier finish chose, so that it is confirmed too."""
@@ -162,7 +151,9 @@ class Session:
         if not self.search.leaders:
             raise StudyError(self._why_no_model())
         repairs = earlier.finished and bool(earlier.lost)
-        finishes = plan.spec.finish or repairs or (earlier.finished and self._test_rows_changed())
+        trials = self.ledger.counts.total()
+        retests = earlier.finished and has_other_test_rows(plan, self.summary, trials)
+        finishes = plan.spec.finish or repairs or retests
         if earlier.finished and not finishes:
             return self._keep("with `finish: false`, later trials were not compared with it")
         deadline = math.inf if repairs else self._at(TRAINING_SHARE)
@@ -182,9 +173,7 @@ class Session:
                 grace=GRACE_SHARE * self.timeout,
                 announce=self._announce,
             )
-            choices = finish.choose(
-                leaders, searched=self.ledger.counts.total(), earlier=earlier.chosen
-            )
+            choices = finish.choose(leaders, searched=trials, earlier=earlier.chosen)
             earlier.keep_best(plan, choices)
             whole = time.monotonic() < finish.deadline
             # A finish that did less than the earlier one doesn't replace it.

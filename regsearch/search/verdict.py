@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from regsearch.data.dataset import Dataset
-from regsearch.results.summary import Comparison
+from regsearch.results.summary import Candidate, Comparison
 from regsearch.search.crew import Crew, Question
 from regsearch.search.finish import Choices
 from regsearch.search.plan import Plan
@@ -78,6 +78,13 @@ def judge(plan: Plan, crew: Crew, choices: Choices) -> dict[str, Any]:
         "ensemble_gain": compare("ensemble", "best"),
         "worth": {knob: found for knob, found in worth.items() if found},
     }
+
+
+def scores_as_before(plan: Plan, crew: Crew, best: Candidate, before: dict[str, float]) -> bool:
+    """Whether best.ckpt still gets these test scores."""
+    saved = _Model([(Trained(best, 0, None, plan.folder.best), 1.0)])
+    now = _mean_metrics(plan, _ask(crew, {"best": [saved]})["best"])
+    return all(math.isclose(now.get(name, math.nan), x, rel_tol=1e-5) for name, x in before.items())
 
 
 def _ask(crew: Crew, models: dict[str, list[_Model]]) -> dict[str, list[Scored]]:

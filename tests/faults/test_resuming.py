@@ -1,5 +1,6 @@
 """Running a study again: with more trials, more time, or something changed."""
 
+import hashlib
 import json
 import math
 import signal
@@ -242,3 +243,25 @@ def test_a_file_that_the_users_loaders_read_may_not_change(bench):
         bench.run(2, target=saboteur.REAL)
     assert bench.folder.journal.read_bytes() == journal
     assert bench.folder.identity.read_text() == format_1
+
+
+@pytest.mark.parametrize("scale", [1, 10], ids=["same", "changed"])
+def test_a_format_1_finish_is_repeated_only_if_the_test_loader_has_changed(bench, scale):
+    file, rows = bench.path / "rows.npy", np.random.default_rng(0).normal(size=(120, 4))
+    np.save(file, rows)
+    (bench.path / "own.py").write_text(LOADERS)
+    bench.settings |= {
+        "data": {"class_path": "own.loaders", "init_args": {"path": str(file)}},
+        "model": {"class_path": "regsearch.MLP", "init_args": {"width": 8}},
+        "train": {"max_epochs": 1},
+        "finish": True,
+    }
+    first = bench.run(1, target=saboteur.REAL)
+    first.basis = hashlib.sha256(b"[1, true]").hexdigest()[:16]
+    bench.folder.write_summary(first)
+    trained = len(saboteur.attempts(bench.path))
+    rows[90:] *= scale
+    np.save(file, rows)
+    again = bench.run(1, target=saboteur.REAL)
+    assert (again.test == first.test) == (scale == 1)
+    assert (len(saboteur.attempts(bench.path)) == trained) == (scale == 1)

@@ -105,6 +105,19 @@ def test_a_trial_that_is_the_baseline_does_not_beat_it(plan, off):
     assert 7 in [each.candidate.trial for each in choices.ranking]
 
 
+def test_a_winner_that_time_cut_short_is_delivered_fully_trained():
+    class Confirms(Finish):
+        def _train(self, doing, orders):
+            return [trained(o.trial, 0.2 if o.trial else 0.5, f"{o.seed}") for o in orders]
+
+    one_fold = own_plan(dataset=SimpleNamespace(folds=range(1)))
+    finish = Confirms(one_fold, None, None, deadline=math.inf, grace=0, announce=print)
+    cut = Trained(candidate(7, [1.0], params={"dropout": 0.2}, ending="timeout"), *REST)
+    choices = finish.choose([cut], searched=8)
+    assert choices.final.file == Path("0") and choices.ranking[0] is choices.winner
+    assert (choices.winner.candidate.trial, choices.winner.candidate.value) == (7, 0.2)
+
+
 def test_a_baseline_that_won_before_competes_though_the_best_trial_has_other_arguments():
     class ScoredByWidth(Finish):
         def _train(self, doing, orders):
