@@ -14,7 +14,7 @@ from regsearch.modules.fit import Fit, add_gates, restructure
 from regsearch.modules.inputs import INPUT_KNOBS
 from regsearch.modules.layers import Layers, Patterns, as_list, is_ours, kind_of
 from regsearch.modules.loaders import first_batch
-from regsearch.modules.patching import overrides, wrap
+from regsearch.modules.patching import is_named, overrides, wrap
 from regsearch.modules.survey import check_reach, flow_of
 from regsearch.modules.weights import find_weights
 from regsearch.stack.metrics import weight_metrics
@@ -156,7 +156,7 @@ class Regularize(Callback):
         if is_ours(module) and settings["l0"]:
             add_gates(self._undo, self._layers(module))
         for callback in trainer.callbacks:  # type: ignore[attr-defined]
-            if any(base.__name__ in _AVERAGING for base in type(callback).__mro__):
+            if is_named(callback, *_AVERAGING):
                 callback.setup(trainer, module, stage)
 
     def on_fit_start(self, trainer: Trainer, pl_module: LightningModule) -> None:

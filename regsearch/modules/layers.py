@@ -44,6 +44,10 @@ def join(layer: str, attribute: str) -> str:
     return f"{layer}.{attribute}" if layer else attribute
 
 
+def uncompiled(name: str) -> str:
+    return name.replace("_orig_mod.", "")
+
+
 def as_list(patterns: Patterns) -> list[str]:
     return [patterns] if isinstance(patterns, str) else list(patterns or ())
 
@@ -76,6 +80,8 @@ class Layers:
         self.module, self.flow = module, flow
         self.include, self.exclude = as_list(include), as_list(exclude)
         self.refresh()
+        if not (self.include or self.exclude):
+            return
         known = [*self.every, *dict(module.named_parameters(remove_duplicate=False))]
         faults = [
             f"{option} pattern {glob!r} matches no layer.{did_you_mean(glob, known)}"

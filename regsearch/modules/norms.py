@@ -12,7 +12,7 @@ from torch.nn.modules.batchnorm import _BatchNorm
 from torch.nn.parameter import is_lazy
 from torch.utils.hooks import RemovableHandle
 
-from regsearch.modules.layers import CONVOLUTIONS, WEIGHTED, Layers, is_norm
+from regsearch.modules.layers import CONVOLUTIONS, WEIGHTED, Layers, is_norm, uncompiled
 from regsearch.regularizers.norm import ChannelRMSNorm, group_count, norm_layer
 from regsearch.tracing.roles import inside
 
@@ -140,7 +140,7 @@ def _openings(layers: Layers) -> dict[str, Slot] | None:
         return None
     found = {}
     for name, layer in layers.chosen.items():
-        if name not in hidden and name.replace("_orig_mod.", "") not in hidden:
+        if name not in hidden and uncompiled(name) not in hidden:
             continue
         if isinstance(layer, nn.Linear):
             found[name] = Slot("none", (layer.out_features,), 0)
@@ -163,7 +163,8 @@ def norm_places(layers: Layers) -> list[str] | None:
 def copy_of(layers: Layers, places: Iterable[str]) -> str | None:
     """A part that isn't trained in the step, and has the same weights by name and shape as one
     that holds these layers. It may be kept as an average of that part, or a copy."""
-    if layers.flow is None:
+    outside = (*layers.flow.spared, *layers.flow.unused) if layers.flow else ()
+    if not outside:
         return None
 
     def shapes(layer: nn.Module) -> list[Any]:
@@ -174,7 +175,6 @@ def copy_of(layers: Layers, places: Iterable[str]) -> str | None:
         for name, layer in layers.every.items()
         if any(inside(place, [name]) for place in places)
     ]
-    outside = (*layers.flow.spared, *layers.flow.unused)
     for name, layer in layers.every.items():
         # An average may be wrapped once, as in `AveragedModel`.
         if name in outside or name.rpartition(".")[0] in outside:
@@ -187,11 +187,7 @@ def copy_of(layers: Layers, places: Iterable[str]) -> str | None:
 def added_in(layers: Layers, state: Iterable[str]) -> tuple[str, ...]:
     """The layers that had a norm added when this state dict was saved."""
     owners = {key.rpartition(".norm.")[0].removesuffix(".norm") for key in state}
-    return tuple(
-        name
-        for name in layers.weighted()
-        if name.replace("_orig_mod.", "") in owners or name in owners
-    )
+    return tuple(name for name in layers.weighted() if uncompiled(name) in owners or name in owners)
 
 
 def misplaced_norms(layers: Layers) -> list[str]:

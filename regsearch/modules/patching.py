@@ -13,6 +13,11 @@ def overrides(module: object, hook: str) -> bool:
     return not home.startswith(("pytorch_lightning.", "lightning.pytorch."))
 
 
+def is_named(callback: object, *names: str) -> bool:
+    """Whether it is one of these Lightning classes, from either namespace, or a subclass."""
+    return any(base.__name__ in names for base in type(callback).__mro__)
+
+
 def assign(undo: ExitStack, owner: object, name: str, value: Any) -> None:
     undo.callback(setattr, owner, name, getattr(owner, name))
     setattr(owner, name, value)

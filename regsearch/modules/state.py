@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from torch.nn.parameter import is_lazy
 
 from regsearch.modules.base import RegularizedModule
-from regsearch.modules.layers import Layers, is_ours, join
+from regsearch.modules.layers import Layers, is_ours, join, uncompiled
 from regsearch.modules.patching import overrides
 from regsearch.modules.settings import plain
 
@@ -87,10 +87,6 @@ def _same(first: Any, second: Any) -> bool:
     return bool(first == second)
 
 
-def _uncompiled(name: str) -> str:
-    return name.replace("_orig_mod.", "")
-
-
 @cache
 def _machinery() -> frozenset[str]:
     """The attributes that PyTorch, Lightning and we keep in a module."""
@@ -104,14 +100,14 @@ def attributes_of(module: nn.Module, saved: Mapping[str, Any]) -> dict[str, Any]
     for layer_name, layer in Layers(module).distinct.items():
         for name, value in (*vars(layer).items(), *layer.named_buffers(recurse=False)):
             key = join(layer_name, name)
-            if name not in _machinery() and _uncompiled(key) not in saved and _is_small(value):
+            if name not in _machinery() and uncompiled(key) not in saved and _is_small(value):
                 found[key] = value
     return _saveable(found)
 
 
 def weights_of(module: nn.Module) -> dict[str, Any]:
     """A copy of the state dict, under the names that the module has when it isn't compiled."""
-    return _saveable({_uncompiled(name): value for name, value in module.state_dict().items()})
+    return _saveable({uncompiled(name): value for name, value in module.state_dict().items()})
 
 
 def _for_hooks(weights: Mapping[str, Any], counters: Mapping[str, int]) -> dict[str, Any]:
@@ -152,12 +148,13 @@ class State:
 
     def load_into(self, module: Any) -> None:
         """Raises `RuntimeError` if the weights don't fit."""
-        own = {_uncompiled(name): name for name in module.state_dict()}
+        state = module.state_dict()
+        own = {uncompiled(name): name for name in state}
         unexpected = [name for name in self.weights if name not in own]
         missing = [
             name
-            for name, value in module.state_dict().items()
-            if isinstance(value, Tensor) and _uncompiled(name) not in self.weights
+            for name, value in state.items()
+            if isinstance(value, Tensor) and uncompiled(name) not in self.weights
         ]
         weights = {
             own.get(name, name): value if isinstance(value, Tensor) else _revived(value)

@@ -5,9 +5,9 @@ import json
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from regsearch.results.archives import is_intact
+from regsearch.data.names import listed
 from regsearch.results.folder import StudyFolder
-from regsearch.search.shelf import Shelf
+from regsearch.search.shelf import saved_checkpoints
 
 # Of an encoder: all that decides which feature a cell becomes, but not how cells are spelled.
 _MEANING = ("kind", "levels", "unit", "offset", "divisor", "cycles")
@@ -32,13 +32,7 @@ def describe_columns(schema: str, data: Mapping[str, Any]) -> dict[str, Any]:
 
 def saved_schema(folder: StudyFolder) -> str | None:
     """The schema in any of the study's checkpoints; None if it has none."""
-    from regsearch.results.checkpoint import unpack
-
-    for file in filter(is_intact, (folder.best, *folder.ensemble.glob("*"))):
-        return str(unpack(file)["regsearch"]["schema"])
-    for trained in Shelf(folder.trials).all():
-        return str(unpack(trained.checkpoints()[0])["regsearch"]["schema"])
-    return None
+    return next((str(saved["regsearch"]["schema"]) for saved in saved_checkpoints(folder)), None)
 
 
 def column_changes(old: Mapping[str, Any], new: Mapping[str, Any]) -> Iterator[str]:
@@ -64,13 +58,13 @@ def column_changes(old: Mapping[str, Any], new: Mapping[str, Any]) -> Iterator[s
 def _list_changes(what: str, old: list[Any], new: list[Any]) -> Iterator[str]:
     gone, added = [x for x in old if x not in new], [x for x in new if x not in old]
     if gone or added:
-        parts = [f"{how} {_listed(x)}" for how, x in (("lost", gone), ("gained", added)) if x]
+        parts = [
+            f"{how} {listed(x, _MOST_LISTED)}"
+            for how, x in (("lost", gone), ("gained", added))
+            if x
+        ]
         yield f"{what} have changed: {'; '.join(parts)}"
     elif moved := [pair for pair in zip(old, new, strict=True) if pair[0] != pair[1]]:
         before, now = map(list, zip(*moved, strict=True))
-        yield f"{what} have changed places: {_listed(before)} became {_listed(now)}"
-
-
-def _listed(names: list[Any]) -> str:
-    more = f" and {len(names) - _MOST_LISTED} more" if len(names) > _MOST_LISTED else ""
-    return ", ".join(map(repr, names[:_MOST_LISTED])) + more
+        moves = f"{listed(before, _MOST_LISTED)} became {listed(now, _MOST_LISTED)}"
+        yield f"{what} have changed places: {moves}"

@@ -11,7 +11,7 @@ from regsearch.errors import InputError
 from regsearch.knobs import ARGUMENTS, KNOBS, METRICS
 from regsearch.results.folder import StudyFolder
 from regsearch.search import defaults
-from regsearch.search.beginning import as_it_began, kept_norm_places
+from regsearch.search.beginning import as_it_began, kept_norm_places, scored_identity
 from regsearch.search.crew import Crew, Question
 from regsearch.search.sampling import count_points
 from regsearch.spec.runner import RunnerSpec
@@ -107,7 +107,8 @@ def make_plan(
         save_dataset(data.dataset, folder.data)
     spec = defaults.with_default_training(spec, data.dataset if data else None)
     rows = (folder.data.absolute(), data.schema.to_json()) if data else ()
-    norms_after = () if spec.built_in else kept_norm_places(folder)
+    begun = scored_identity(folder)
+    norms_after = () if spec.built_in else kept_norm_places(folder, begun)
     crew.pool.start(replace(Job(job_id, spec, *rows), norms_after=norms_after))
     if data and spec.built_in == "mlp":
         description = _describe_mlp(spec, data.dataset)
@@ -116,7 +117,8 @@ def make_plan(
         crew.work([question])
         assert isinstance(question.answer, Description)
         description = question.answer
-    return Plan(spec, runner, folder, data, as_it_began(spec, folder, description), norms_after)
+    description = as_it_began(spec, folder, begun, description)
+    return Plan(spec, runner, folder, data, description, norms_after)
 
 
 def _possible(spec: StudySpec, key: str) -> list[Any]:

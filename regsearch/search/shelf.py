@@ -5,11 +5,13 @@ import json
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from regsearch.files import write_atomically
 from regsearch.results.archives import is_intact
+from regsearch.results.folder import StudyFolder
 from regsearch.results.summary import Candidate
 from regsearch.training.messages import Finished
 
@@ -67,3 +69,11 @@ class Shelf:
         for file in self.folder.glob("*"):
             if file.stem not in names:
                 file.unlink()
+
+
+def saved_checkpoints(folder: StudyFolder) -> Iterator[dict[str, Any]]:
+    """The study's intact checkpoints, one at a time: those delivered, then one for each leader."""
+    from regsearch.results.checkpoint import unpack
+
+    yield from map(unpack, filter(is_intact, (folder.best, *folder.ensemble.glob("*"))))
+    yield from (unpack(trained.checkpoints()[0]) for trained in Shelf(folder.trials).all())

@@ -58,10 +58,11 @@ def _image_axes(shape: tuple[int, ...], reader: Node, reordered: bool, listed: b
 class Inputs:
     def __init__(self, graph: Graph, roles: Roles) -> None:
         self.graph, self.roles, self.readers = graph, roles, roles.readers()
+        values = self._values()
         read = {
             path: graph.batch[path]
             for path, node in graph.inputs.items()
-            if node in self.readers and node in self._values()
+            if node in self.readers and node in values
         }
         # Beside real inputs, a 0/1 mask, a label or a step number isn't one.
         for is_real in (

@@ -30,8 +30,6 @@ class Losses:
 
     model: Tensor
     guess: Tensor
-    # Class numbers (rows,), or values (rows, columns).
-    y: Tensor
 
     @property
     def ratio(self) -> float:
@@ -95,12 +93,12 @@ class _Term:
             guess = shares.clamp(min=1e-30).log().expand(len(y), -1)
             # PyTorch divides by the weights of the rows' classes.
             scale = 1 if y.dim() == 2 else (counts * weight).sum() / len(y)
-            return Losses(losses / scale, self._rows(guess, y, _CLASSES[0]) / scale, y)
+            return Losses(losses / scale, self._rows(guess, y, _CLASSES[0]) / scale)
         if self.loss in _FLAGS:
             odds = (weight * y.mean(0)).clamp(min=1e-30) / (1 - y.mean(0)).clamp(min=1e-30)
-            return Losses(losses, self._rows(odds.log().expand_as(y), y, _FLAGS[1]), y)
+            return Losses(losses, self._rows(odds.log().expand_as(y), y, _FLAGS[1]))
         guess = y.median(0).values if self.loss in _MEDIAN else y.mean(0)
-        return Losses(losses, self._rows(guess.expand_as(y), y, self.loss), y)
+        return Losses(losses, self._rows(guess.expand_as(y), y, self.loss))
 
 
 class LossCapture(TorchFunctionMode):
@@ -149,12 +147,12 @@ class LossCapture(TorchFunctionMode):
         for chosen in [terms, *([term] for term in terms if own)]:
             if chosen and np.isclose(sum(term.value for term in chosen), values, NEAR).any():
                 parts = [found for term in chosen if (found := term.against_guess())]
-                if len(parts) == len(chosen) and len({len(part.y) for part in parts}) == 1:
+                if len(parts) == len(chosen) and len({len(part.model) for part in parts}) == 1:
                     model, guess = (
                         torch.stack([p.model for p in parts]),
                         torch.stack([p.guess for p in parts]),
                     )
-                    return Losses(model.sum(0), guess.sum(0), parts[0].y)
+                    return Losses(model.sum(0), guess.sum(0))
         return None
 
 

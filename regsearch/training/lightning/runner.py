@@ -11,6 +11,7 @@ from torch.nn.parameter import is_lazy
 
 from regsearch.modules.assembly import kind_in
 from regsearch.modules.layers import Layers, is_ours
+from regsearch.modules.patching import is_named
 from regsearch.modules.prediction import predict_rows
 from regsearch.modules.restoring import data_record, restore
 from regsearch.modules.settings import is_plain
@@ -188,8 +189,7 @@ class LightningRunner:
 
 def _averages_at_the_end(trainer: Any) -> bool:
     """Lightning's SWA puts its average into the module only after the last validation."""
-    bases = [base.__name__ for callback in trainer.callbacks for base in type(callback).__mro__]
-    return "StochasticWeightAveraging" in bases
+    return any(is_named(each, "StochasticWeightAveraging") for each in trainer.callbacks)
 
 
 def _has_nan(module: nn.Module) -> bool:

@@ -18,7 +18,7 @@ from regsearch.data.store import open_dataset
 from regsearch.modules.assembly import Assembly, assemble, lightning_of
 from regsearch.modules.layers import is_ours
 from regsearch.modules.norms import KEPT_PLACES
-from regsearch.modules.patching import overrides
+from regsearch.modules.patching import is_named, overrides
 from regsearch.modules.restoring import restore
 from regsearch.modules.seeds import seed_all
 from regsearch.modules.shape import Shape
@@ -178,7 +178,7 @@ class Workbench:
         callbacks = [
             callback
             for callback in _listed(given.pop("callbacks", None))
-            if not any(base.__name__ in _DISPLAYS for base in type(callback).__mro__)
+            if not is_named(callback, *_DISPLAYS)
         ]
         environments = import_module(f"{lightning.__name__}.plugins.environments")
         plugins = [*_listed(given.pop("plugins", None)), environments.LightningEnvironment()]
