@@ -112,7 +112,9 @@ class RegularizedModule(PreprocessingModule):
         output = self.run_network(self.scale(x))
         if self.task != "regression":
             return output
-        far = self.target.mean.abs() > FAR_FROM_ZERO * self.target.spread
+        # A graph that is being exported or compiled can't branch on a tensor's value.
+        eager = not torch.compiler.is_compiling()
+        far = eager and self.target.mean.abs() > FAR_FROM_ZERO * self.target.spread
         return self.target.restore(output.double() if far else self._widen(output))
 
     def run_network(self, x: Tensor) -> Tensor:

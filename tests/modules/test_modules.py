@@ -321,3 +321,8 @@ def test_a_target_far_from_zero_keeps_its_precision():
     model.fit_preprocessing(x, 2.0**33 + x[:, 0].double())
     learned = model.run_network(model.scale(x)) * model.target.spread
     same(model(x) - 2.0**33, learned.double(), 1e-5)
+
+
+def test_a_regression_module_can_be_exported():
+    model, x = RegularizedModule(nn.Linear(6, 1), task="regression").eval(), table()[0]
+    same(torch.export.export(model, (x,)).module()(x), model(x))
